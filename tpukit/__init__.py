@@ -1,0 +1,1 @@
+"""Train BERT-style encoders with Keras on TPUs, GPUs and CPUs."""
