@@ -1,0 +1,123 @@
+"""Which flags each command has, and parsing them with absl."""
+
+import dataclasses
+import re
+import textwrap
+
+from absl import flags
+
+from tpukit import config as c
+from tpukit import options
+from tpukit.errors import UsageError
+
+
+@dataclasses.dataclass(frozen=True)
+class Command:
+    """A command shows its own `flags`, and also accepts those of a training flagfile."""
+
+    summary: str
+    flags: tuple[str, ...]
+
+
+_MODEL = ("model", "revision", "tokenizer")
+_READING = ("text_columns", "feature_names", "max_seq_length")
+_RUNNING = ("cache_dir", "device", "tpu", "precision", "micro_batch_size", "packing")
+COMMANDS = {
+    "train": Command("Fine-tune a model, or resume doing so.", c.TRAINING_OPTIONS),
+    "evaluate": Command(
+        "Score a trained model on labelled data.",
+        (
+            *_MODEL,
+            *("test_files", "label_column", "labels", "max_eval_samples", *_READING),
+            *(*_RUNNING, "output_dir", "run_name"),
+        ),
+    ),
+    "predict": Command(
+        "Write a trained model's answers as JSON Lines.",
+        (*_MODEL, *c.names_in(c.FileOptions), *_READING, *_RUNNING),
+    ),
+    "plan": Command(
+        "Say whether a job fits a device, and how it would be run.",
+        (
+            *(*_MODEL, "config_overrides", *c.names_in(c.PlanOptions), "train_files", *_READING),
+            *("batch_size", "num_train_epochs", "max_steps"),
+            *("precision", "micro_batch_size", "recompute", "packing"),
+        ),
+    ),
+    "prepare": Command(
+        "Tokenize data of any size into shuffled TFRecord shards.",
+        (*_MODEL, "input_files", "label_column", *_READING, "output_dir", "overwrite_output_dir"),
+    ),
+    "doctor": Command(
+        "Check that this machine can train, and say how to fix it if not.",
+        ("device", "tpu", "model", "train_files", "test_files", "output_dir"),
+    ),
+}
+
+
+def parse(command: str, argv: list[str]) -> c.Config:
+    """Reads the flags that follow `command`. `--flagfile` works, and later flags win."""
+    values = flags.FlagValues()
+    for name in {*c.TRAINING_OPTIONS, *COMMANDS[command].flags}:
+        define = flags.DEFINE_bool if _is_switch(name) else flags.DEFINE_string
+        define(name, None, c.FIELDS[name].metadata["help"], flag_values=values)
+    try:
+        _, *extra = values([command, *map(_with_local_flagfile, argv)])
+    except flags.UnrecognizedFlagError as error:
+        raise UsageError(_not_accepted(error.flagname, command)) from None
+    except (flags.Error, UnicodeDecodeError) as error:
+        raise UsageError(f"Cannot read the flags: {error}") from None
+    if extra:
+        raise UsageError(f"{extra[0]!r} is not a flag. Write each as --name=value.")
+    # An empty value unsets a flag that a flagfile has set.
+    given = {name: value for name, value in values.flag_values_dict().items() if value != ""}
+    return c.Config.from_options(**given)
+
+
+def describe(name: str) -> tuple[str, str]:
+    """A flag as it is written, with its default, and its help."""
+    field = c.FIELDS[name]
+    if _is_switch(name):
+        return f"--[no]{name}" if field.default is not False else f"--{name}", field.metadata["help"]
+    default = "..." if field.default in (None, ()) else field.default
+    return f"--{name}={default}", field.metadata["help"]
+
+
+def help_text(command: str | None = None) -> str:
+    if command is None:
+        heading = "Usage: tpukit COMMAND --flag=value ...   (tpukit COMMAND --help lists its flags)"
+        rows = [(name, entry.summary) for name, entry in COMMANDS.items()]
+    else:
+        heading = f"tpukit {command}: {COMMANDS[command].summary}"
+        rows = [describe(name) for name in COMMANDS[command].flags]
+        rows.append(("--flagfile=...", "Read flags from a file, one a line. Later flags win."))
+    width = max(len(term) for term, _ in rows) + 4
+    lines = [
+        textwrap.fill(
+            text, 100, initial_indent=f"  {term}".ljust(width), subsequent_indent=" " * width
+        )
+        for term, text in rows
+    ]
+    return "\n".join([heading, "", *lines])
+
+
+def _is_switch(name: str) -> bool:
+    return c.FIELDS[name].metadata["read"] is options.switch
+
+
+def _with_local_flagfile(argument: str) -> str:
+    match = re.fullmatch(r"--?flagfile=(.+://.*)", argument)
+    if not match:
+        return argument
+    from tpukit import storage
+
+    return f"--flagfile={storage.local_copy(match[1], c.Config.from_options().cache_dir)}"
+
+
+def _not_accepted(name: str, command: str) -> str:
+    owners = [f"`tpukit {other}`" for other, entry in COMMANDS.items() if name in entry.flags]
+    if owners:
+        return f"--{name} is a flag of {' and '.join(owners)}, not of `tpukit {command}`."
+    if " " in name:
+        return f"Cannot read '--{name}'. In a flagfile, write each flag as --name=value."
+    return c.unknown_option(name)

@@ -1,0 +1,277 @@
+"""Everything that a user can set, as frozen dataclasses that are checked when they are built."""
+
+import dataclasses
+import difflib
+import math
+import os
+import re
+from typing import Any, Literal
+
+from tpukit import options as o
+from tpukit.errors import UsageError
+from tpukit.options import OptionGroup, option
+
+TASKS = ("classification",)
+PRECISIONS = ("float32", "bfloat16", "float16")
+RECOMPUTE_POLICIES = ("none", "attention", "full")
+
+
+def _device(value: Any) -> str:
+    if not re.fullmatch(r"auto|tpu|gpu|cpu(:[1-9]\d{0,2})?", str(value)):
+        raise ValueError("one of auto, tpu, gpu, cpu, cpu:N")
+    return value
+
+
+def _file_name(value: Any) -> str:
+    if re.search(r"[/\\]", o.text(value)):
+        raise ValueError("a name without slashes")
+    return value
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelOptions(OptionGroup):
+    model: str | None = option(None, o.path, "A Hugging Face Hub id, a folder or a gs:// folder.")
+    revision: str | None = option(None, o.text, "The Hub branch, tag or commit of --model.")
+    tokenizer: str | None = option(None, o.path, "The tokenizer, where it is not the model's own.")
+    from_scratch: bool = option(False, o.switch, "Start from random weights; download none.")
+    config_overrides: tuple[str, ...] = option(
+        (), o.pairs, "Changes to the model's config.json, as key=value,key=value."
+    )
+    ignore_mismatched_sizes: bool = option(
+        False, o.switch, "Give a fine-tuned model a new head if its labels are not the data's."
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class TaskOptions(OptionGroup):
+    task: str | None = option(
+        None, o.choice(*TASKS), "What the model learns. Unset: classification."
+    )
+    labels: tuple[str, ...] = option(
+        (), o.names, "Class names in id order. Unset: the model's, or else the data's, sorted."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len({label.casefold() for label in self.labels}) < len(self.labels):
+            raise UsageError(f"--labels names a class twice: {', '.join(self.labels)}.")
+
+
+@dataclasses.dataclass(frozen=True)
+class DataOptions(OptionGroup):
+    train_files: str | None = option(
+        None, o.paths, "Training data: files, globs, a comma list of them, or a prepared folder."
+    )
+    test_files: str | None = option(None, o.paths, "Data to evaluate on, given the same way.")
+    text_columns: tuple[str, ...] = option(
+        (), o.names, "One column of text or two, by name or 0-based number. Unset: recognised."
+    )
+    label_column: str | None = option(
+        None, o.name, "The column of labels, by name or 0-based number. Unset: recognised."
+    )
+    feature_names: tuple[str, ...] = option(
+        (), o.pairs, "What tokenized input calls its features, as input_ids=theirs,labels=theirs."
+    )
+    max_seq_length: int | None = option(
+        None, o.whole(4), "Longer examples are cut to this many tokens. Unset: the model's limit."
+    )
+    max_eval_samples: int | None = option(
+        None, o.whole(1), "Evaluate on the first this many examples only."
+    )
+    cache_dir: str | None = option(
+        None, o.path, "Where tokenized records are kept. Unset: ~/.cache/tpukit."
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Maths(OptionGroup):
+    batch_size: int = option(32, o.whole(1, 2**16), "Examples per update, over all replicas.")
+    learning_rate: float = option(5e-5, o.not_negative, "AdamW's peak learning rate.")
+    num_train_epochs: float = option(3.0, o.positive, "Passes over the training data.")
+    max_steps: int | None = option(None, o.whole(1), "Updates to make, in place of epochs.")
+    lr_scheduler_type: str = option(
+        "linear",
+        o.choice("linear", "cosine", "constant"),
+        "The rate after warmup: linear, cosine or constant.",
+    )
+    warmup_steps: int = option(0, o.whole(0), "Updates over which the rate rises from 0.")
+    warmup_ratio: float = option(0.0, o.fraction, "The same, as a share of all updates.")
+    weight_decay: float = option(0.0, o.not_negative, "Decay, except on biases and LayerNorm.")
+    adam_beta1: float = option(0.9, o.fraction, "AdamW's decay of the mean gradient.")
+    adam_beta2: float = option(0.999, o.fraction, "AdamW's decay of the mean squared gradient.")
+    adam_epsilon: float = option(1e-8, o.positive, "AdamW's epsilon, placed as in PyTorch.")
+    max_grad_norm: float = option(1.0, o.not_negative, "Clip to this global norm; 0 turns it off.")
+    seed: int = option(42, o.whole(0), "Seeds the data order, dropout and new weights.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.warmup_steps and self.warmup_ratio:
+            raise UsageError("Give --warmup_steps or --warmup_ratio, not both.")
+
+    def steps_per_epoch(self, examples: int) -> int:
+        return math.ceil(examples / self.batch_size)
+
+    def total_steps(self, examples: int) -> int:
+        return self.max_steps or math.ceil(self.num_train_epochs * self.steps_per_epoch(examples))
+
+
+@dataclasses.dataclass(frozen=True)
+class Mechanics(OptionGroup):
+    device: str = option("auto", _device, "auto, tpu, gpu, cpu, or cpu:N for N logical replicas.")
+    tpu: str | None = option(None, o.text, "The name of a TPU pod. One host needs none.")
+    precision: str = option(
+        "auto", o.choice("auto", *PRECISIONS), "auto, float32, bfloat16 or float16."
+    )
+    micro_batch_size: int | Literal["auto"] = option(
+        "auto", o.or_auto(o.whole(1)), "Rows that one replica computes in one pass."
+    )
+    recompute: str = option(
+        "auto",
+        o.choice("auto", *RECOMPUTE_POLICIES),
+        "What the backward pass computes again to save memory: auto, none, attention or full.",
+    )
+    packing: bool = option(True, o.switch, "Put several short examples in one row.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.tpu and self.device not in ("auto", "tpu"):
+            raise UsageError(f"--tpu={self.tpu} contradicts --device={self.device}. Remove one.")
+
+
+@dataclasses.dataclass(frozen=True)
+class OutputOptions(OptionGroup):
+    output_dir: str | None = option(None, o.path, "The folder for this run, on disk or gs://.")
+    overwrite_output_dir: bool = option(
+        False, o.switch, "Replace what --output_dir holds, unless it is this run, unfinished."
+    )
+    run_name: str = option("run", _file_name, "Names the file <run_name>_eval_res.json.")
+    logging_steps: int = option(50, o.whole(1), "Updates between lines of metrics.jsonl.")
+    eval_steps: int | None = option(
+        None, o.whole(1), "Updates between evaluations. Unset: at the end, or each epoch for a best."
+    )
+    save_steps: int | None = option(
+        None, o.whole(1), "Updates between checkpoints. Unset: every ten minutes."
+    )
+    save_total_limit: int = option(2, o.whole(1), "Checkpoints to keep, beside the best one.")
+    metric_for_best_model: str | None = option(
+        None, o.text, "The metric that picks the best model. Unset: loss."
+    )
+    load_best_model_at_end: bool | None = option(
+        None, o.switch, "Export the best model, not the last. Unset: on with a metric or patience."
+    )
+    early_stopping_patience: int | None = option(
+        None, o.whole(1), "Stop after this many evaluations in a row without a new best."
+    )
+
+    @property
+    def best_metric(self) -> str | None:
+        """The metric by which evaluations are compared, or None if nothing asks for a best."""
+        if self.metric_for_best_model:
+            return self.metric_for_best_model.removeprefix("eval_")
+        return "loss" if self.load_best_model_at_end or self.early_stopping_patience else None
+
+
+@dataclasses.dataclass(frozen=True)
+class PlanOptions(OptionGroup):
+    accelerator: str | None = option(
+        None, o.text, "The device to plan for: v3-8, v5e-8, a100-40, rtx2060x2, cpu, ..."
+    )
+    device_memory_gib: float | None = option(
+        None, o.positive, "Usable memory of one replica, for a device that tpukit does not know."
+    )
+    num_examples: int | None = option(
+        None, o.whole(1), "Size of the training set, for the time estimate."
+    )
+    json: bool = option(False, o.switch, "Print the plan as one JSON object.")
+
+
+@dataclasses.dataclass(frozen=True)
+class FileOptions(OptionGroup):
+    input_files: str | None = option(None, o.paths, "The data to read, given like --train_files.")
+    output_file: str | None = option(None, o.path, "Where the JSON Lines go. Unset: stdout.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    """All options of one command."""
+
+    model: ModelOptions
+    task: TaskOptions
+    data: DataOptions
+    maths: Maths
+    mechanics: Mechanics
+    output: OutputOptions
+    plan: PlanOptions
+    files: FileOptions
+
+    @classmethod
+    def from_options(cls, **options: Any) -> "Config":
+        for name in options.keys() - FIELDS.keys():
+            raise UsageError(unknown_option(name))
+        groups: dict[str, Any] = {
+            group: kind(**{name: options[name] for name in names_in(kind) if name in options})
+            for group, kind in GROUPS.items()
+        }
+        return cls(**groups)
+
+    def options(self) -> dict[str, Any]:
+        return {k: v for group in GROUPS for k, v in vars(getattr(self, group)).items()}
+
+    def to_flags(self) -> list[str]:
+        """The training flags that are set, in a form that gives this config again."""
+        values = self.options()
+        return [o.as_flag(n, values[n]) for n in TRAINING_OPTIONS if values[n] not in (None, ())]
+
+    def require(self, name: str) -> Any:
+        value = self.options()[name]
+        if value is None:
+            raise UsageError(f"--{name} is required. {FIELDS[name].metadata['help']}")
+        return value
+
+    @property
+    def cache_dir(self) -> str:
+        home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+        return self.data.cache_dir or os.path.join(home, "tpukit")
+
+
+def names_in(*groups: Any) -> tuple[str, ...]:
+    return tuple(field.name for group in groups for field in dataclasses.fields(group))
+
+
+GROUPS: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(Config)}
+FIELDS = {field.name: field for kind in GROUPS.values() for field in dataclasses.fields(kind)}
+TRAINING_OPTIONS = names_in(ModelOptions, TaskOptions, DataOptions, Maths, Mechanics, OutputOptions)
+
+_WHOLE_BATCH = "--batch_size, the examples per update over all devices; tpukit splits it to fit"
+_TRAINER_FLAGS = {
+    "bf16": "--precision=bfloat16, or nothing: it is the default where the device has it",
+    "do_eval": "--test_files, or run `tpukit evaluate`",
+    "do_predict": "`tpukit predict`",
+    "do_train": "`tpukit train`, with no flag",
+    "eval_strategy": "--eval_steps",
+    "evaluation_strategy": "--eval_steps",
+    "fp16": "--precision=float16",
+    "gradient_accumulation_steps": _WHOLE_BATCH,
+    "gradient_checkpointing": "--recompute=full, or nothing: it is used when it is needed",
+    "group_by_length": "nothing: packing removes the padding",
+    "model_name_or_path": "--model",
+    "model_revision": "--revision",
+    "pad_to_max_length": "nothing: packing removes the padding",
+    "per_device_eval_batch_size": "--micro_batch_size, or nothing",
+    "per_device_train_batch_size": _WHOLE_BATCH,
+    "resume_from_checkpoint": "the same command again: it resumes from --output_dir",
+    "save_strategy": "--save_steps",
+    "tokenizer_name": "--tokenizer",
+    "tpu_name": "--tpu",
+    "train_file": "--train_files",
+    "use_cpu": "--device=cpu",
+    "validation_file": "--test_files",
+}
+
+
+def unknown_option(name: str) -> str:
+    """The message for an option that does not exist, with what to write instead."""
+    if name in _TRAINER_FLAGS:
+        return f"--{name} is a flag of Hugging Face's Trainer. Here, use {_TRAINER_FLAGS[name]}."
+    nearest = difflib.get_close_matches(name, FIELDS, n=1)
+    return f"There is no flag --{name}." + (f" Did you mean --{nearest[0]}?" if nearest else "")

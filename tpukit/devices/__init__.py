@@ -1,0 +1,1 @@
+"""What tpukit knows about each device, and connecting to one."""

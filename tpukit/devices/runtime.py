@@ -1,0 +1,182 @@
+"""Connects to the device that was asked for, or fails: never a quiet run on something else."""
+
+import dataclasses
+import functools
+import json
+import os
+
+import tensorflow as tf
+
+from tpukit.console import count, say
+from tpukit.devices import host, startup, table
+from tpukit.devices.table import GIB, Accelerator
+from tpukit.errors import UsageError
+
+
+@dataclasses.dataclass(frozen=True)
+class Runtime:
+    """A distribution strategy, and what is known about the devices behind it."""
+
+    strategy: tf.distribute.Strategy
+    accelerator: Accelerator
+    has_xla: bool = True  # tensorflow-tpu cannot compile for the CPU
+    is_chief: bool = True  # the one process that writes
+
+    @property
+    def is_pod(self) -> bool:
+        """Whether input is read by other hosts than the one that runs Python."""
+        return self.accelerator.kind == "tpu" and self.accelerator.hosts > 1
+
+    def describe(self) -> str:
+        found = self.accelerator
+        name = "CPU" if found.kind == "cpu" else f"{found.kind.upper()} {found.name}"
+        hosts = f" on {found.hosts} hosts" if found.hosts > 1 else ""
+        return f"{name}, {count(found.replicas, 'replica')}{hosts}"
+
+    def from_each_process(self, value: int) -> list[int]:
+        """What every process passed. All of them must call this at the same point."""
+        if not isinstance(self.strategy, tf.distribute.MultiWorkerMirroredStrategy):
+            return [value]
+        local = self.strategy.experimental_distribute_values_from_function(
+            lambda _: tf.constant([value], tf.int64)
+        )
+        return self.strategy.gather(local, axis=0).numpy().tolist()
+
+
+@functools.cache
+def connect(device: str = "auto", pod: str | None = None) -> Runtime:
+    """Connects once per process, since initialising a TPU again would wipe its memory."""
+    if pod or device == "tpu" or (device == "auto" and host.tpu_generation()):
+        return _connect_tpu(pod)
+    gpus = tf.config.list_physical_devices("GPU")
+    if device == "gpu" and not gpus:
+        raise UsageError(f"--device=gpu, but {_found()}. {_GPU_INSTALL}")
+    if device == "auto" and not gpus and host.has_nvidia_driver():
+        say(f"This machine has a GPU that TensorFlow cannot use. {_GPU_INSTALL}")
+    if gpus and device in ("auto", "gpu"):
+        return _connect_local([f"GPU:{index}" for index in range(len(gpus))])
+    replicas = int(device.partition(":")[2] or 1)
+    _split_cpu(replicas)
+    return _connect_local([f"CPU:{index}" for index in range(replicas)])
+
+
+_GPU_INSTALL = "Install tpukit with the [gpu] extra, in place of any other TensorFlow."
+
+
+def _found() -> str:
+    kinds = [device.device_type for device in tf.config.list_physical_devices()]
+    return f"TensorFlow {tf.__version__} sees only: {', '.join(kinds)}"
+
+
+def _connect_tpu(pod: str | None) -> Runtime:
+    generation = host.tpu_generation()
+    if not pod and not tf.config.list_physical_devices("TPU"):
+        situation = (
+            f"This machine has TPU {generation} chips, but {_found()}. "
+            "Pass --device=cpu if you do mean to use the CPU."
+            if generation
+            else f"--device=tpu, but this machine has no TPU chips, and {_found()}."
+        )
+        raise UsageError(f"{situation}\n{startup.TPU_INSTALL}")
+    resolvers = tf.distribute.cluster_resolver
+    try:
+        with startup.quietly():
+            if pod:
+                resolver = resolvers.TPUClusterResolver.connect(pod)
+            else:
+                resolver = resolvers.TPUClusterResolver(tpu="local")
+                tf.tpu.experimental.initialize_tpu_system(resolver)
+            strategy = tf.distribute.TPUStrategy(resolver)
+    except (tf.errors.OpError, ValueError, RuntimeError) as error:
+        raise UsageError(f"The TPU did not start: {error}\n{startup.TPU_INSTALL}") from None
+    return tpu_runtime(strategy, generation)
+
+
+def tpu_runtime(strategy: tf.distribute.TPUStrategy, generation: str | None) -> Runtime:
+    """Chips of a kind that the PCI bus does not reveal are planned for as v3."""
+    entry = table.TPUS[generation or "v3"]
+    replicas = strategy.num_replicas_in_sync
+    accelerator = dataclasses.replace(
+        entry.replica,
+        name=f"{generation or 'unknown'}-{replicas * entry.cores_per_replica}",
+        replicas=replicas,
+        hosts=strategy.extended.num_hosts,
+        known_speed=generation is not None,
+    )
+    return Runtime(strategy, accelerator)
+
+
+def _split_cpu(replicas: int) -> None:
+    if replicas == 1:
+        return
+    try:
+        tf.config.set_logical_device_configuration(
+            tf.config.list_physical_devices("CPU")[0],
+            [tf.config.LogicalDeviceConfiguration()] * replicas,
+        )
+    except RuntimeError:
+        if len(tf.config.list_logical_devices("CPU")) < replicas:
+            raise UsageError(
+                f"--device=cpu:{replicas} must be asked for before TensorFlow computes anything. "
+                "Restart Python, and make this the first call."
+            ) from None
+
+
+def _connect_local(devices: list[str]) -> Runtime:
+    """This machine's CPU or GPUs, joined with those of the other hosts in TF_CONFIG, if any."""
+    on_cpu = devices[0].startswith("CPU")
+    tasks, is_chief = _cluster()
+    with startup.quietly():
+        if tasks > 1:
+            strategy = tf.distribute.MultiWorkerMirroredStrategy()
+        elif len(devices) == 1:
+            strategy = tf.distribute.OneDeviceStrategy(devices[0])
+        else:
+            reducer = tf.distribute.ReductionToOneDevice() if on_cpu else None
+            strategy = tf.distribute.MirroredStrategy(devices, reducer)
+        with tf.device(devices[0]):
+            has_xla = _can_compile()
+    placed = strategy.extended.worker_devices
+    if len(placed) != len(devices) or devices[0][:3] not in placed[0]:
+        raise UsageError("With TF_CONFIG, each host uses all its GPUs, or its CPU if it has none.")
+    accelerator = dataclasses.replace(
+        host.cpu(len(devices)) if on_cpu else _smallest_gpu(),
+        replicas=strategy.num_replicas_in_sync,
+        hosts=tasks,
+    )
+    return Runtime(strategy, accelerator, has_xla, is_chief)
+
+
+def _cluster() -> tuple[int, bool]:
+    """How many processes train together, and whether this one is the first of them."""
+    try:
+        config = json.loads(os.environ.get("TF_CONFIG") or "{}")
+        cluster = config.get("cluster", {})
+        tasks = [(job, i) for job in ("chief", "worker") for i in range(len(cluster.get(job, [])))]
+        if len(tasks) < 2:
+            return 1, True
+        return len(tasks), tasks.index((config["task"]["type"], int(config["task"]["index"]))) == 0
+    except (ValueError, KeyError, AttributeError, TypeError) as error:
+        raise UsageError(
+            f"TF_CONFIG must be JSON with a cluster, and a task that is in it: {error!r}"
+        ) from None
+
+
+def _can_compile() -> bool:
+    try:
+        tf.function(tf.negative, jit_compile=True)(tf.ones(1))
+    except tf.errors.OpError:
+        return False
+    return True
+
+
+def _smallest_gpu() -> Accelerator:
+    with tf.compat.v1.Session(graph=tf.Graph()) as session:
+        limits = [d.memory_limit_bytes for d in session.list_devices() if d.device_type == "GPU"]
+    details = [
+        tf.config.experimental.get_device_details(gpu)
+        for gpu in tf.config.list_physical_devices("GPU")
+    ]
+    has_bfloat16 = min(gpu.get("compute_capability", (0, 0)) for gpu in details) >= (8, 0)
+    found = table.gpu_by_product_name(details[0].get("device_name", "GPU"), min(limits) / GIB)
+    return dataclasses.replace(found, precision="bfloat16" if has_bfloat16 else "float16")

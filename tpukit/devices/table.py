@@ -1,0 +1,104 @@
+"""Memory, speed and bandwidth of the devices that tpukit knows. docs/memory.md has the sources."""
+
+import dataclasses
+import math
+import re
+
+from tpukit.errors import UsageError
+
+GIB = 2**30
+GPU_USABLE = 0.9  # of a card's nominal memory; the rest goes to the driver and to CUDA's libraries
+
+
+@dataclasses.dataclass(frozen=True)
+class Accelerator:
+    """A set of identical replicas. Memory, speed and bandwidth are those of one replica."""
+
+    name: str
+    kind: str  # "tpu", "gpu" or "cpu"
+    memory_gib: float
+    tflops: float  # dense, with 16-bit operands
+    bandwidth_gbs: float
+    precision: str = "bfloat16"  # the fastest that it computes natively
+    replicas: int = 1
+    hosts: int = 1
+    known_speed: bool = True  # False where `tflops` and `bandwidth_gbs` are only typical
+
+
+@dataclasses.dataclass(frozen=True)
+class _Generation:
+    replica: Accelerator
+    cores_per_replica: int  # a slice's name counts cores, and v4 and v5p pair theirs
+    replicas_per_host: int
+
+
+TPUS = {
+    "v2": _Generation(Accelerator("v2", "tpu", 7.48, 23, 358), 1, 8),
+    "v3": _Generation(Accelerator("v3", "tpu", 15.48, 61.5, 412), 1, 8),
+    "v4": _Generation(Accelerator("v4", "tpu", 30.75, 275, 1230), 2, 4),
+    "v5e": _Generation(Accelerator("v5e", "tpu", 15.75, 197, 820), 1, 4),
+    "v5p": _Generation(Accelerator("v5p", "tpu", 95.74, 459, 2460), 2, 4),
+    "v6e": _Generation(Accelerator("v6e", "tpu", 31.25, 918, 1640), 1, 4),
+}
+GPUS = {
+    gpu.name: gpu
+    for gpu in (
+        Accelerator("a100-40", "gpu", 40 * GPU_USABLE, 312, 1555),
+        Accelerator("a100-80", "gpu", 80 * GPU_USABLE, 312, 2000),
+        Accelerator("h100-pcie", "gpu", 80 * GPU_USABLE, 756, 2000),
+        Accelerator("h100", "gpu", 80 * GPU_USABLE, 989, 3350),
+        Accelerator("t4", "gpu", 16 * GPU_USABLE, 65, 320, "float16"),
+        Accelerator("rtx3090", "gpu", 24 * GPU_USABLE, 71, 936),
+        Accelerator("rtx2060", "gpu", 6 * GPU_USABLE, 26, 336, "float16"),
+    )
+}
+_SYNONYMS = {"v5litepod": "v5e", "h100-sxm": "h100"}
+
+
+def lookup(name: str, memory_gib: float | None = None) -> Accelerator:
+    """The device called `name`, such as "v3-8", "t4" or "rtx2060x2".
+
+    `memory_gib` replaces the table's figure, and admits a GPU that the table lacks.
+    """
+    key = name.strip().lower()
+    for synonym, ours in _SYNONYMS.items():
+        key = key.replace(synonym, ours)
+    if (tpu := re.fullmatch(r"(v\w+)-([1-9]\d*)", key)) and tpu[1] in TPUS:
+        found = _slice(tpu[1], cores=int(tpu[2]))
+    else:
+        counted = re.fullmatch(r"(.+)x([1-9]\d{0,2})", key)
+        card, cards = (counted[1], int(counted[2])) if counted else (key, 1)
+        if card in GPUS:
+            found = dataclasses.replace(GPUS[card], name=key, replicas=cards)
+        elif memory_gib and card not in TPUS:
+            found = dataclasses.replace(unknown_gpu(key, memory_gib), replicas=cards)
+        else:
+            raise UsageError(
+                f"--accelerator={name} is not a device that tpukit knows. It knows the TPUs "
+                f"{', '.join(TPUS)} with a size (v3-8), the GPUs {', '.join(GPUS)} with or without "
+                "a count (t4x4), and cpu. For another GPU, add --device_memory_gib."
+            )
+    return dataclasses.replace(found, memory_gib=memory_gib or found.memory_gib)
+
+
+def unknown_gpu(name: str, memory_gib: float) -> Accelerator:
+    return Accelerator(name, "gpu", memory_gib, 100, 800, known_speed=False)
+
+
+def gpu_by_product_name(product: str, memory_gib: float) -> Accelerator:
+    """The table's entry for a name such as "NVIDIA A100-SXM4-40GB", with the memory as found."""
+    words = re.findall(r"[a-z]*\d+|pcie", product.lower().replace("rtx ", "rtx"))
+    for key, gpu in GPUS.items():
+        if set(key.split("-")) <= set(words):
+            return dataclasses.replace(gpu, name=product, memory_gib=memory_gib)
+    return unknown_gpu(product, memory_gib)
+
+
+def _slice(generation: str, cores: int) -> Accelerator:
+    entry = TPUS[generation]
+    replicas, odd = divmod(cores, entry.cores_per_replica)
+    if odd:
+        raise UsageError(f"There is no TPU {generation}-{cores}: its cores come in pairs.")
+    hosts = 1 if cores <= 8 else math.ceil(replicas / entry.replicas_per_host)
+    name = f"{generation}-{cores}"
+    return dataclasses.replace(entry.replica, name=name, replicas=replicas, hosts=hosts)
