@@ -24,6 +24,7 @@ setup(
         "gcsfs>=2024.6",
         "google-crc32c>=1.5",
         "huggingface_hub>=0.34",
+        "ijson>=3.2",
         "keras>=3.10",
         "ml_dtypes>=0.4",
         "numpy>=1.26",

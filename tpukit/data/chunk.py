@@ -14,6 +14,13 @@ class Columns:
     text: tuple[str, ...] = ()
     label: str | None = None
     feature_names: tuple[tuple[str, str], ...] = ()  # (ours, theirs), for tokenized input
+    remembered: "Columns | None" = None  # A trained model's: preferred where the input has them.
+
+    @property
+    def names(self) -> list[str]:
+        """Each column that these name, once."""
+        label = [] if self.label is None else [self.label]
+        return list(dict.fromkeys([*self.text, *dict(self.feature_names).values(), *label]))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +29,7 @@ class Chunk:
 
     Attributes:
         source: The file, or a description of data in memory.
-        unit: What `numbers` count: "line", "row" or "record".
+        unit: What `numbers` count: "line", "row", "record" or "file".
         numbers: Each example's place in `source`, from 1.
         texts: One column of strings, or two for pairs.
         tokens: `input_ids` and, where the input has them, `attention_mask` and

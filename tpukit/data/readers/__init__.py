@@ -1,0 +1,9 @@
+"""Streams examples from files, folders and Python objects, without TensorFlow.
+
+Each format is opened as a `Table` of named columns. From there on everything is shared: `columns`
+chooses what to read, and `table` checks the values and cuts them into chunks.
+"""
+
+from tpukit.data.readers.source import Source, open_source
+
+__all__ = ["Source", "open_source"]
