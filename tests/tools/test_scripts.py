@@ -1,0 +1,65 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+SWEEP = ["gs://b/sweep/", "learning_rate", "1", "2", "3", "--", "--run_name=it's a $run"]
+
+
+def run(script, *arguments):
+    return subprocess.run([ROOT / "tools" / script, *arguments], capture_output=True, text=True)
+
+
+def test_shellcheck():
+    scripts = [*ROOT.glob("tools/**/*.sh"), *ROOT.glob("tests/**/*.sh")]
+    shellcheck = Path(sys.executable).with_name("shellcheck")
+    result = subprocess.run([shellcheck, *scripts], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout
+
+
+class TestInstall:
+    @pytest.fixture(autouse=True)
+    def venv(self, tmp_path, monkeypatch):
+        monkeypatch.setenv("TPUKIT_VENV", str(tmp_path / "a venv"))
+        monkeypatch.delenv("PYTHON", raising=False)
+
+    def test_installs_the_checkout_with_libtpus_index_and_can_be_repeated(self, cloud):
+        cloud.script("pip", "", "pwd")
+        assert str(ROOT) in run("install_tpu.sh").stdout.splitlines()
+        assert run("install_tpu.sh", "tfds").returncode == 0
+
+        _, first, _, second = cloud.arguments("pip")
+        assert (first[-1], second[-1]) == (".[tpu]", ".[tpu,tfds]")
+        assert "libtpu-tf-releases" in first[first.index("--find-links") + 1]
+        assert len(cloud.arguments("python-venv")) == 1
+
+    def test_does_without_the_venv_module(self, cloud):
+        cloud.script("python-venv", "exit 1")
+        assert run("install_tpu.sh").returncode == 0
+        assert cloud.arguments("python-virtualenv")
+
+    def test_refuses_the_wrong_python(self, cloud):
+        cloud.script("version", "exit 1")
+        result = run("install_tpu.sh")
+        assert (result.returncode, cloud.arguments("pip")) == (2, [])
+        assert "3.10 to 3.12" in result.stderr
+
+
+class TestSweep:
+    def test_each_value_has_its_own_folder(self, cloud):
+        assert run("sweep.sh", *SWEEP).returncode == 0
+        assert cloud.arguments("train") == [
+            [SWEEP[-1], f"--learning_rate={n}", f"--output_dir=gs://b/sweep/learning_rate-{n}"]
+            for n in "123"
+        ]
+
+    @pytest.mark.parametrize(("status", "runs"), [(3, 3), (4, 3), (2, 1), (143, 1)])
+    def test_goes_on_only_where_the_next_value_may_work(self, cloud, status, runs):
+        cloud.script("train", f"exit {status}")
+        assert run("sweep.sh", *SWEEP).returncode == status
+        assert len(cloud.arguments("train")) == runs
+
+    def test_needs_values(self, cloud):
+        assert run("sweep.sh", "out", "seed", "--", "--model=m").returncode == 2
