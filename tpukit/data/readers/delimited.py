@@ -105,6 +105,7 @@ def _unnamed_layout(head: Sequence[str], delimiter: str, asked: Columns) -> _Lay
 def _split_each(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """Splits each line that is not blank by itself, so that one stray quote hides no others."""
     for number, line in enumerate(lines, 1):
+        line = line.replace("\0", "")  # Python 3.10's csv refuses it.
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
         if "".join(cells).strip():
             yield number, cells
@@ -121,14 +122,10 @@ def _rows(
     path: str, head: list[str], lines: Iterator[str], layout: _Layout, wanted: Sequence[str]
 ) -> Iterator[Row]:
     lines = itertools.islice(lines, layout.skip, None)
-    rows: Iterable[tuple[int, list[str]]]
-    if layout.delimiter == "\t" and not _is_quoted_tsv(path, layout):
-        rows = enumerate((line.rstrip("\n").split("\t") for line in lines), layout.skip + 1)
-    else:
-        rows = _split_quoted(path, head, lines, layout)
+    split = _split_tsv if layout.delimiter == "\t" else _split_quoted
     names, width = layout.names, len(layout.names)
     positions = [names.index(name) for name in wanted]
-    for number, cells in rows:
+    for number, cells in split(path, head, lines, layout):
         if not "".join(cells).strip() or (cells == names and width > 1):
             continue  # A blank row, or the header of a file that was appended.
         if len(cells) != width and (len(cells) < width or "".join(cells[width:]).strip()):
@@ -140,13 +137,27 @@ def _rows(
         yield number, [cells[position] or None for position in positions]
 
 
+def _split_tsv(
+    path: str, head: list[str], lines: Iterator[str], layout: _Layout
+) -> Iterator[tuple[int, list[str]]]:
+    """Splits at every tab, unless the first quote turns out to be one of a quoted file."""
+    quote_met = False
+    for number, line in enumerate(lines, layout.skip + 1):
+        if not quote_met and '"' in line:
+            quote_met = True
+            rest = dataclasses.replace(layout, skip=number - 1)
+            if _is_quoted_tsv(path, rest):
+                yield from _split_quoted(path, head, itertools.chain([line], lines), rest)
+                return
+        yield number, line.rstrip("\n").split("\t")
+
+
 def _is_quoted_tsv(path: str, layout: _Layout) -> bool:
     """Whether every quote in the file is where a CSV writer would have put it.
 
     Most TSVs know no quoting, but those of pandas and spreadsheets do, and one line cannot tell.
     """
     tabs = len(layout.names) - 1
-    any_quoted = False
     with streams.open_text(path) as text:
         lines = itertools.islice(streams.read_lines(text, path), layout.skip, None)
         for line in lines:
@@ -163,19 +174,18 @@ def _is_quoted_tsv(path: str, layout: _Layout) -> bool:
             filled = [each for each in row if each.strip()]
             if tabs and len(filled) > 1 and all(each.count("\t") >= tabs for each in filled):
                 return False  # Whole rows, between two quotes that only happen to pair up.
-            any_quoted = True
-    return any_quoted
+    return True
 
 
 def _split_quoted(
-    path: str, head: list[str], lines: Iterable[str], layout: _Layout
+    path: str, head: list[str], lines: Iterator[str], layout: _Layout
 ) -> Iterator[tuple[int, list[str]]]:
     """Splits by the rules of CSV, and numbers each row by the line on which it starts."""
     delimiter = layout.delimiter
-    seen = {cell.strip() for cells in csv.reader(head, delimiter=delimiter) for cell in cells}
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != "\t", strict=True)
     first = layout.skip + 1
     try:
+        seen = {cell.strip() for cells in csv.reader(head, delimiter=delimiter) for cell in cells}
         for cells in reader:
             last = layout.skip + reader.line_num
             if last > first and _holds_rows(cells, delimiter, seen):

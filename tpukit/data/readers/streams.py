@@ -49,8 +49,8 @@ def read_lines(text: IO[str], path: str) -> Iterator[str]:
         while line := text.readline(MAX_EXAMPLE_SIZE + 1):
             if len(line) > MAX_EXAMPLE_SIZE:
                 raise too_long(f"{path}, line {number}")
-            if number == 1 and "\0" in line:
-                raise UsageError(f"{path} holds NUL bytes, so it is not text. Save it as UTF-8.")
+            if number == 1 and line.count("\0") > len(line) / 3:  # They are valid UTF-8.
+                raise UsageError(f"{path} is full of NUL bytes, not text. Save it as UTF-8.")
             yield line
             number += 1
     except UnicodeDecodeError as error:

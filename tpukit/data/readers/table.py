@@ -48,7 +48,7 @@ def read_chunks(table: Table, asked: Columns) -> Iterator[Chunk]:
             chunk,
             texts=tuple(_convert(chunk, name, values[name], _text) for name in columns.text),
             tokens={
-                ours: _stack(_convert(chunk, theirs, values[theirs], _ids))
+                ours: _token_rows(chunk, theirs, values[theirs])
                 for ours, theirs in columns.feature_names
             },
             labels=None if label is None else _convert(chunk, label, values[label], _label),
@@ -79,10 +79,9 @@ def _convert(
             converted.append(convert(value))
     except ValueError as error:
         value = value.tolist() if isinstance(value, np.ndarray) else value
-        found = "missing" if value is None else reprlib.repr(value)
+        found = "missing" if value is None else f"{reprlib.repr(value)}, but {error}"
         raise UsageError(
-            f"{chunk.where(len(converted))}: {column!r} is {found}, but {error}. "
-            "Correct or remove that example."
+            f"{chunk.where(len(converted))}: {column!r} is {found}. Correct or remove that example."
         ) from None
     return converted
 
@@ -107,17 +106,21 @@ def _ids(value: Any) -> np.ndarray:
         ids = np.asarray(None)
     if ids.ndim == 2 and len(ids) == 1:  # A tokenizer's batch of one.
         ids = ids[0]
-    kind = ids.dtype.kind
-    if ids.ndim == 1 and kind in "iu":
+    kind = ids.dtype.kind if ids.ndim == 1 else None
+    if kind in ("i", "u"):
         return ids
-    if ids.ndim == 1 and kind in "bf" and (np.abs(ids) < 2.0**31).all():
-        whole = ids.astype(np.int32)
+    if kind in ("b", "f"):
+        with np.errstate(invalid="ignore"):
+            whole = ids.astype(np.int32)
         if (whole == ids).all():
             return whole
     raise ValueError("it must be a list of whole numbers")
 
 
-def _stack(rows: list[Any]) -> np.ndarray | list[Sequence[int]]:
+def _token_rows(
+    chunk: Chunk, column: str, values: Sequence[Any]
+) -> np.ndarray | list[Sequence[int]]:
+    rows = _convert(chunk, column, values, _ids)
     return np.array(rows) if len(set(map(len, rows))) == 1 else rows
 
 

@@ -23,25 +23,20 @@ class NamedDataset:
     def __init__(self, spec: str, default_split: str) -> None:
         match = _SPEC.fullmatch(spec.removeprefix(PREFIX))
         assert match is not None
-        self._split = match["split"] or default_split
-        self.name = f"{PREFIX}{match['name']}:{self._split}"
+        self._dataset, self._split = match["name"], match["split"] or default_split
+        self.name = f"{PREFIX}{self._dataset}:{self._split}"
         self._tfds = _import_tfds()
-        try:
-            self._builder = self._tfds.builder(match["name"], try_gcs=False)
-        except (ValueError, AssertionError) as error:
-            # Its message goes on to list every data set that there is.
-            lines = [line for line in str(error).splitlines() if line and line[0] != "\t"]
-            close = [line for line in lines if "Did you mean" in line]
-            raise UsageError(" ".join([f"{self.name}:", *lines[:1], *close])) from None
+        self._builder()
 
     def shards(self) -> list[Shard]:
-        config = self._tfds.download.DownloadConfig(try_download_gcs=False)
-        if not self._builder.is_prepared():
+        builder = self._builder()
+        if not builder.is_prepared():
+            config = self._tfds.download.DownloadConfig(try_download_gcs=False)
             try:
-                self._builder.download_and_prepare(download_config=config)
+                builder.download_and_prepare(download_config=config)
             except (OSError, AssertionError, self._tfds.download.DownloadError) as error:
                 raise UsageError(f"{self.name} could not be built: {error}") from None
-        info = self._builder.info
+        info = builder.info
         if info.file_format not in (None, self._tfds.core.FileFormat.TFRECORD):
             raise UsageError(
                 f"{self.name} was built as {info.file_format.value}, not as TFRecords. "
@@ -55,6 +50,15 @@ class NamedDataset:
                 "write tfds:NAME:SPLIT."
             ) from None
         return [Shard(part.filename, part.skip, part.skip + part.take) for part in parts]
+
+    def _builder(self) -> Any:
+        """A new one each time: an old one would not see that another has built the data set."""
+        try:
+            return self._tfds.builder(self._dataset, try_gcs=False)
+        except (ValueError, AssertionError) as error:
+            lines = str(error).splitlines()  # After the first, they list every data set there is.
+            close = [line for line in lines if "Did you mean" in line]
+            raise UsageError(" ".join([f"{self.name}:", *lines[:1], *close])) from None
 
 
 def _import_tfds() -> Any:

@@ -1,0 +1,52 @@
+import json
+
+import pytest
+
+from tpukit.data.readers import streams
+from tpukit.errors import UsageError
+
+OBJECTS = [{"text": "Café"}, {"label": 0.5, "text": "b", "more": {"nested": [1]}}]
+LINES = "".join(json.dumps(item) + "\n" for item in OBJECTS)
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl", "a.json.gz"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        LINES,
+        "\ufeff\r\n" + LINES.replace("\n", "\r\n\r\n"),
+        json.dumps(OBJECTS),
+        "\ufeff " + json.dumps(OBJECTS, indent=2, ensure_ascii=False),
+    ],
+)
+def test_lines_and_arrays_are_read_under_either_name(read, write, name, content):
+    assert read(write(name, content)) == [("Café", None), ("b", 0.5)]
+
+
+def test_an_array_may_be_one_line_that_is_longer_than_the_limit(read, write, monkeypatch):
+    monkeypatch.setattr(streams, "MAX_EXAMPLE_SIZE", 400_000)
+    texts = [f"é{number}" * 20 for number in range(5000)]
+    path = write("a.json", json.dumps([{"text": text} for text in texts]))
+    assert read(path) == [(text,) for text in texts]
+    with pytest.raises(UsageError, match="row 2: one example is over the limit"):
+        read(write("b.json", json.dumps([{"text": "a"}, {"text": "x" * 1_000_000}])))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('{"text": "a"}\n\n{"text": "b', 'line 3: \'{"text": "b\' is not JSON'),
+        ('{"text": "a"}\n[1]\n', r"line 2: \[1\] is not an object"),
+        ('{"text": "a"}\n{"id": 2}\n', "line 2: 'text' is missing"),
+        ('{\n "data": []\n}', "line 1: .* one object to a line, or one array"),
+        ('{"text": ' + "[" * 100_000, "line 1: .* is not JSON"),
+        ('[{"text": "a"}, {"text": "b', "row 2: not JSON"),
+        ('[{"text": "a"}, {"text": 5}]', "row 2: 'text' is 5"),
+        ('[{"text": "a"}]\n[{"text": "b"}]', "not JSON"),
+        (b'[{"text": "caf\xe9"}]', "byte 0xe9 is not UTF-8"),
+    ],
+    ids=range(9),
+)
+def test_a_bad_object_is_named(read, write, content, message):
+    with pytest.raises(UsageError, match=message):
+        read(write("a.json", content))

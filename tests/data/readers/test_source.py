@@ -1,0 +1,106 @@
+import gzip
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tpukit import storage
+from tpukit.data.chunk import Columns
+from tpukit.data.readers import open_source
+from tpukit.errors import UsageError
+
+
+def fingerprint(data):
+    return open_source(data, Columns()).fingerprint()
+
+
+def test_lists_globs_and_folders_keep_their_order(read, write, tmp_path):
+    first = write("data/a.csv", "text\none\n")
+    write("data/b.tfrecord", "")
+    write("data/c.csv", "")
+    last = write("data/part=1/d.jsonl", '{"sentence": "two"}')
+    write("data/README.md", "Not data.")
+    assert read(f"{last}, {first}") == [("two",), ("one",)]
+    assert read(f"{tmp_path}/data/*.csv") == [("one",)]
+    assert read(tmp_path / "data") == [("one",), ("two",)]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ("good.csv,absent.csv", "No file matches absent.csv"),
+        ("*.jsonl", r"No file matches \*"),
+        ("good.csv,sheet.xlsx", "sheet.xlsx: unknown format"),
+        ("ids.npy", "input_ids=a.npy"),
+        ("input_ids=ids.npy,good.csv", "no other files"),
+        ("splits", r"several splits \(dev, train\)"),
+        ("hidden", "holds no data files"),
+        ("odd.csv", "cannot tell which column"),
+        (",", "names no data"),
+    ],
+)
+def test_a_mistake_shows_before_anything_is_read(write, tmp_path, monkeypatch, data, message):
+    for name in [
+        "good.csv",
+        "sheet.xlsx",
+        "ids.npy",
+        "splits/train.csv",
+        "splits/dev.csv",
+        "hidden/.a",
+    ]:
+        write(name, "text\none\n")
+    write("odd.csv", "a,b\n")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UsageError, match=message):
+        open_source(data, Columns())
+
+
+def test_a_damaged_gzip_file_is_named(read, tmp_path):
+    whole = gzip.compress("".join(f"line {number}\n" for number in range(20_000)).encode())
+    for content in (whole[:-20], whole[:-8] + bytes(8)):
+        (tmp_path / "a.txt.gz").write_bytes(content)
+        with pytest.raises(UsageError, match=r"a\.txt\.gz is corrupt or cut off"):
+            read(tmp_path / "a.txt.gz")
+
+
+def test_the_fingerprint_follows_content_and_format_but_not_place_or_time(write):
+    before = fingerprint(write("a.csv", "text\none\n"))
+    moved = write("elsewhere/b.csv", "text\none\n")
+    os.utime(moved, (0, 0))
+    assert fingerprint(moved) == before
+    assert fingerprint(write("a.csv", "text\nonE\n")) != before
+    assert fingerprint(write("a.txt", "text\none\n")) != before
+
+
+def test_the_fingerprint_of_class_folders_follows_the_classes(write, tmp_path):
+    for name in ("a/pos/1.txt", "b/pos/1.txt", "c/neg/1.txt"):
+        write(name, "same")
+    assert fingerprint(tmp_path / "a") == fingerprint(tmp_path / "b") != fingerprint(tmp_path / "c")
+
+
+def test_the_columns_described_are_those_of_the_file_with_no_label(write):
+    paths = [write("a.csv", "text,label\n"), write("b.csv", "text,y\n"), write("c.txt", "x")]
+    assert open_source(",".join(paths), Columns()).describe_columns() == "'text', 'y'"
+
+
+def test_a_bucket_reads_as_a_disk_does(read, write, tmp_path, bucket):
+    write("classes/pos/1.txt", "good")
+    write("a.tsv.gz", 'text\tlabel\n"say ""hi"""\t1\n')
+    write("a.json", '[{"text": "one"}]')
+    pd.DataFrame({"text": ["two"]}).to_parquet(tmp_path / "a.parquet")
+    np.savez_compressed(tmp_path / "a.npz", input_ids=[[1, 2]], labels=[0])
+    for path in storage.walk(str(tmp_path)):
+        storage.write_bytes(path.replace(str(tmp_path), bucket.url), storage.read_bytes(path))
+    local, remote = (f"{root}/a.*,{root}/classes" for root in (tmp_path, bucket.url))
+    assert len(read(local)) == 5
+    assert read(remote) == read(local)
+    assert fingerprint(remote) == fingerprint(local)
+
+
+def test_importing_the_readers_loads_no_heavy_library():
+    heavy = {"tensorflow", "pyarrow", "pandas", "datasets"}
+    code = f"import sys, tpukit.data.readers; print({heavy} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

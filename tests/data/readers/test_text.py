@@ -1,0 +1,45 @@
+import pytest
+
+from tpukit.data.chunk import Columns
+from tpukit.data.readers import open_source
+from tpukit.errors import UsageError
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.txt.gz"])
+def test_each_line_that_is_not_blank_is_an_example(write, name):
+    path = write(name, '\ufefftext, "of\r\n \r\n\tindented\r\na\ttab\r\nlast')
+    (chunk,) = open_source(path, Columns()).chunks()
+    assert chunk.texts == (['text, "of', "\tindented", "a\ttab", "last"],)
+    assert list(chunk.numbers) == [1, 3, 4, 5]
+    assert chunk.labels is None
+
+
+def test_a_tsv_named_txt_is_a_table(read, write):
+    assert read(write("a.txt", "Title\nsentence\tlabel\ngood\t1\n")) == [("good", "1")]
+    headless = write("b.txt", "good\t1\nbad\t0\n")
+    assert read(headless, text=("0",), label="1") == [("good", "1"), ("bad", "0")]
+    with pytest.raises(UsageError, match="0-based numbers"):
+        read(headless)
+
+
+def test_a_folder_per_class(read, write, tmp_path):
+    write("pos/2.txt.gz", "zipped")
+    write("pos/1.txt", "\ufefftwo\r\nlines\r\n")
+    write("neg/49960", "no suffix")
+    write("unsup/1.txt", "unlabelled")
+    for clutter in ("urls.txt", "pos/.DS_Store", ".ipynb_checkpoints/a.csv", "README.md"):
+        write(clutter, "not an example")
+    expected = [("no suffix", "neg"), ("two\nlines", "pos"), ("zipped", "pos"), ("unlabelled", "-")]
+    assert read(tmp_path) == read(f"{tmp_path}/") == expected
+
+
+def test_a_document_that_is_not_utf8_is_named(read, write, tmp_path):
+    write("pos/1.txt", b"caf\xe9")
+    with pytest.raises(UsageError, match=r"pos/1\.txt: byte 0xe9 is not UTF-8"):
+        read(tmp_path)
+
+
+def test_the_parent_of_class_folders_is_refused(read, write, tmp_path):
+    write("reviews/pos/1.txt", "good")
+    with pytest.raises(UsageError, match="too deep for a folder per class"):
+        read(tmp_path)
