@@ -11,7 +11,7 @@ from tpukit import options as o
 from tpukit.errors import UsageError
 from tpukit.options import OptionGroup, option
 
-TASKS = ("classification",)
+TASKS = ("classification", "regression", "multilabel", "tagging", "qa", "mlm")
 PRECISIONS = ("float32", "bfloat16", "float16")
 RECOMPUTE_POLICIES = ("none", "attention", "full")
 
@@ -40,16 +40,41 @@ class ModelOptions(OptionGroup):
     ignore_mismatched_sizes: bool = option(
         False, o.switch, "Give a fine-tuned model a new head if its labels are not the data's."
     )
+    lora_rank: int = option(
+        0, o.whole(0, 1024), "Train adapters of this rank and the head, not the whole model."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.lora_rank and self.from_scratch:
+            raise UsageError("--lora_rank adapts pretrained weights; --from_scratch has none.")
 
 
 @dataclasses.dataclass(frozen=True)
 class TaskOptions(OptionGroup):
     task: str | None = option(
-        None, o.choice(*TASKS), "What the model learns. Unset: classification."
+        None,
+        o.choice(*TASKS),
+        f"One of {', '.join(TASKS)}. Unset: classification, or to evaluate, the model's own.",
     )
     labels: tuple[str, ...] = option(
         (), o.names, "Class names in id order. Unset: the model's, or else the data's, sorted."
     )
+    class_weights: tuple[str, ...] = option(
+        (), o.names, "classification: a weight for each class in id order, or `balanced`."
+    )
+    doc_stride: int | None = option(
+        None, o.whole(0), "qa, tagging: tokens that windows share. Unset: a third of one, to 128."
+    )
+    mlm_probability: float = option(
+        0.15,
+        o.number("between 0 and 1", lambda x: 0 < x < 1),
+        "mlm: the share of tokens to predict.",
+    )
+    line_by_line: bool = option(
+        False, o.switch, "mlm: each line is an example. Otherwise text is cut into full blocks."
+    )
+    whole_word_mask: bool = option(False, o.switch, "mlm: mask all pieces of a word together.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -147,7 +172,9 @@ class OutputOptions(OptionGroup):
     run_name: str = option("run", _file_name, "Names the file <run_name>_eval_res.json.")
     logging_steps: int = option(50, o.whole(1), "Updates between lines of metrics.jsonl.")
     eval_steps: int | None = option(
-        None, o.whole(1), "Updates between evaluations. Unset: at the end, or each epoch for a best."
+        None,
+        o.whole(1),
+        "Updates between evaluations. Unset: at the end, or each epoch for a best.",
     )
     save_steps: int | None = option(
         None, o.whole(1), "Updates between checkpoints. Unset: every ten minutes."

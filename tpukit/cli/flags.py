@@ -78,7 +78,9 @@ def describe(name: str) -> tuple[str, str]:
     """A flag as it is written, with its default, and its help."""
     field = c.FIELDS[name]
     if _is_switch(name):
-        return f"--[no]{name}" if field.default is not False else f"--{name}", field.metadata["help"]
+        return f"--[no]{name}" if field.default is not False else f"--{name}", field.metadata[
+            "help"
+        ]
     default = "..." if field.default in (None, ()) else field.default
     return f"--{name}={default}", field.metadata["help"]
 

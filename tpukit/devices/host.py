@@ -26,7 +26,9 @@ def tpu_generation() -> str | None:
 def has_nvidia_driver() -> bool:
     """Whether a GPU is present and has not been hidden on purpose."""
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    return not hidden and any(map(os.path.exists, ("/dev/nvidiactl", "/usr/lib/wsl/lib/nvidia-smi")))
+    return not hidden and any(
+        map(os.path.exists, ("/dev/nvidiactl", "/usr/lib/wsl/lib/nvidia-smi"))
+    )
 
 
 def cpu(replicas: int = 1) -> Accelerator:

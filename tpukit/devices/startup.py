@@ -11,8 +11,8 @@ from tpukit.devices import host
 from tpukit.errors import UsageError
 
 TPU_INSTALL = (
-    "On a TPU VM, run tools/install_tpu.sh: it installs tensorflow-tpu 2.19.1 and libtpu, and "
-    "removes any other TensorFlow. `tpukit doctor` checks each part."
+    "On a TPU VM, run tools/install_tpu.sh, which installs tensorflow-tpu 2.19.1 and libtpu, and "
+    "then `source ~/tpukit-venv/bin/activate`. `tpukit doctor` checks each part."
 )
 
 

@@ -1,0 +1,1 @@
+"""The encoder, and reading and writing it as Hugging Face files."""

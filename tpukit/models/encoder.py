@@ -1,0 +1,128 @@
+"""BERT, RoBERTa, XLM-R and DistilBERT as one Keras encoder over packed rows.
+
+A row holds several examples end to end. `example_ids` tells them apart (0 is padding), a token
+attends only within its own, and `position_ids` restart with each. Plain padded input is the case
+of one example to a row. A head reads a few positions of each row, its slots: `picks` holds the
+positions, and `slot_examples` the examples that they belong to.
+"""
+
+import functools
+from collections.abc import Mapping
+
+import tensorflow as tf
+
+from tpukit.models import kernels
+from tpukit.models.layers import Layer, Linear, Mode, Norm, Table
+from tpukit.models.recompute import recomputed
+from tpukit.models.spec import ModelSpec
+
+Rows = Mapping[str, tf.Tensor]
+
+
+class Embeddings(Layer):
+    def __init__(self, spec: ModelSpec, precision: str) -> None:
+        super().__init__("embeddings")
+        self.spec, self.precision = spec, precision
+        self.word = Table("word", spec.vocab_size, spec.hidden_size)
+        self.position = Table("position", spec.max_positions, spec.hidden_size)
+        if spec.type_vocab_size:
+            self.token_type = Table("token_type", spec.type_vocab_size, spec.hidden_size)
+        self.norm = Norm("norm", spec.hidden_size)
+
+    def call(self, rows: Rows, mode: Mode) -> tf.Tensor:
+        spec = self.spec
+        x = self.word(rows["input_ids"]) + self.position(rows["position_ids"] + spec.first_position)
+        if spec.type_vocab_size:
+            x += self.token_type(rows["token_type_ids"])
+        return mode.apply(
+            kernels.norm_and_drop,
+            *(x, self.norm.gamma, self.norm.beta, *mode.keys(place=0, number=1)),
+            epsilon=spec.norm_epsilon,
+            rate=spec.dropout,
+            dtype=self.precision,
+        )
+
+
+class Block(Layer):
+    """Self-attention and an MLP, each followed by a residual sum and LayerNorm."""
+
+    def __init__(self, spec: ModelSpec, index: int, lora_rank: int) -> None:
+        super().__init__(f"block_{index}")
+        self.spec, self.index = spec, index
+        width = spec.hidden_size
+        self.qkv = Linear("qkv", width, 3 * width, lora_rank)
+        self.attention_output = Linear("attention_output", width, width, lora_rank)
+        self.attention_norm = Norm("attention_norm", width)
+        self.expand = Linear("expand", width, spec.intermediate_size, lora_rank)
+        self.contract = Linear("contract", spec.intermediate_size, width, lora_rank)
+        self.output_norm = Norm("output_norm", width)
+
+    def call(self, x: tf.Tensor, rows: Rows, picked: bool, mode: Mode) -> tf.Tensor:
+        """If `picked`, computes outputs only at the positions in `rows["picks"]`."""
+        spec, width = self.spec, self.spec.hidden_size
+        weights_key, attention_key, output_key = mode.keys(place=self.index + 1, number=3)
+        size = width // spec.heads
+        split = functools.partial(mode.apply, kernels.split_heads, heads=spec.heads, size=size)
+
+        examples = rows["example_ids"]
+        askers = rows["slot_examples"] if picked else examples
+        if picked:
+            everywhere, sizes = x, [width, 2 * width]
+            x = tf.matmul(tf.one_hot(rows["picks"], tf.shape(x)[1], dtype=x.dtype), x)
+            parts = self.qkv.in_parts([x, everywhere], sizes)
+            (query,), (key, value) = map(split, parts, tf.split(self.qkv.bias, sizes))
+        else:
+            query, key, value = split(self.qkv(x), self.qkv.bias)
+
+        def attend(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+            weights = mode.apply(
+                kernels.attention_weights,
+                *(tf.matmul(query, key, transpose_b=True), askers, examples, weights_key),
+                scale=size**-0.5,
+                rate=spec.attention_dropout,
+            )
+            return tf.matmul(weights, value)
+
+        if mode.recompute == "attention":
+            context = recomputed(attend, query, key, value)
+        else:
+            context = attend(query, key, value)
+        context = tf.reshape(tf.transpose(context, [0, 2, 1, 3]), tf.shape(x))
+
+        if not spec.family.drops_attention_output:
+            attention_key = None
+        x = self._add(x, context, self.attention_output, self.attention_norm, attention_key, mode)
+        inner = mode.apply(kernels.activate, self.expand(x), self.expand.bias, name=spec.activation)
+        return self._add(x, inner, self.contract, self.output_norm, output_key, mode)
+
+    def _add(
+        self,
+        residual: tf.Tensor,
+        x: tf.Tensor,
+        linear: Linear,
+        norm: Norm,
+        key: tf.Tensor | None,
+        mode: Mode,
+    ) -> tf.Tensor:
+        return mode.apply(
+            kernels.add_and_norm,
+            *(linear(x), linear.bias, residual, norm.gamma, norm.beta, key),
+            epsilon=self.spec.norm_epsilon,
+            rate=self.spec.dropout,
+        )
+
+
+class Encoder(Layer):
+    def __init__(self, spec: ModelSpec, precision: str, lora_rank: int) -> None:
+        super().__init__("encoder")
+        self.embeddings = Embeddings(spec, precision)
+        self.blocks = [Block(spec, index, lora_rank) for index in range(spec.layers)]
+
+    def call(self, rows: Rows, mode: Mode) -> tf.Tensor:
+        """Hidden states at the positions in `rows["picks"]`, or without that, at all of them."""
+        x = self.embeddings(rows, mode=mode)
+        for block in self.blocks:
+            picked = "picks" in rows and block is self.blocks[-1]
+            run = functools.partial(block, rows=rows, picked=picked, mode=mode)
+            x = recomputed(run, x) if mode.recompute == "full" else run(x)
+        return x

@@ -1,0 +1,84 @@
+"""Two ways to run a function so that the backward pass keeps its inputs and nothing else."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+Function = Callable[..., Any]
+
+
+def recomputed(function: Function, *inputs: tf.Tensor) -> Any:
+    """`function(*inputs)`, run a second time in the backward pass in place of being stored.
+
+    The function may read variables. Any randomness must come from a stateless seed, so that both
+    runs draw the same.
+    """
+
+    @tf.custom_gradient
+    def run(*inputs: tf.Tensor) -> tuple[Any, Function]:
+        def backward(*upstream: tf.Tensor, variables: Sequence[tf.Variable] = ()) -> Any:
+            delayed = _after(upstream[0], inputs)
+            gradients = _gradients(function, delayed, upstream, variables or ())
+            return (gradients[: len(inputs)], gradients[len(inputs) :]) if variables else gradients
+
+        return function(*inputs), backward
+
+    return run(*inputs)
+
+
+def fused(kernel: Function, *inputs: tf.Tensor | None, **constants: Any) -> Any:
+    """`kernel(*inputs, **constants)`, as one XLA program forwards and one backwards.
+
+    This is for a CPU, where oneDNN's matmuls beat XLA's, and XLA's fused loops beat TensorFlow's
+    op-by-op arithmetic. Every layer shares the compiled programs.
+    """
+    given = tuple(x is not None for x in inputs)
+    forward, backward = _compile(kernel, given, tuple(constants.items()))
+
+    @tf.custom_gradient
+    def run(*tensors: tf.Tensor) -> tuple[Any, Function]:
+        return forward(*tensors), lambda *upstream: backward(tensors, upstream)
+
+    return run(*(x for x in inputs if x is not None))
+
+
+@functools.cache
+def _compile(
+    kernel: Function, given: tuple[bool, ...], constants: tuple[tuple[str, Any], ...]
+) -> tuple[Function, Function]:
+    def forward(*tensors: tf.Tensor) -> Any:
+        supply = iter(tensors)
+        return kernel(*(next(supply) if present else None for present in given), **dict(constants))
+
+    def backward(tensors: Sequence[tf.Tensor], upstream: Sequence[tf.Tensor]) -> list[Any]:
+        return _gradients(forward, tensors, upstream)
+
+    compile_ = functools.partial(tf.function, jit_compile=True, autograph=False)
+    return compile_(forward), compile_(backward)
+
+
+def _gradients(
+    function: Function,
+    inputs: Sequence[tf.Tensor],
+    upstream: Sequence[tf.Tensor],
+    variables: Sequence[tf.Variable] = (),
+) -> list[tf.Tensor | None]:
+    with tf.GradientTape() as tape:
+        tape.watch([x for x in inputs if x.dtype.is_floating])
+        outputs = tf.nest.flatten(function(*inputs))
+    sources = [x for x in inputs if x.dtype.is_floating] + list(variables)
+    found = iter(tape.gradient(outputs, sources, output_gradients=list(upstream)))
+    return [next(found) if x.dtype.is_floating else None for x in (*inputs, *variables)]
+
+
+def _after(gradient: tf.Tensor, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    """`inputs` plus a zero that is not known until `gradient` is.
+
+    Without it a compiler merges the second run with the first, or starts it early, and either way
+    keeps its results. The zero is NaN only if the gradient is, and then the update is lost anyway.
+    """
+    first = tf.reshape(tf.convert_to_tensor(gradient), [-1])[0]
+    zero = tf.where(tf.math.is_nan(first), float("nan"), 0.0)
+    return [x + tf.cast(zero, x.dtype) if x.dtype.is_floating else x for x in inputs]

@@ -1,0 +1,67 @@
+"""Finds a model's files, in a folder, a bucket or on the Hugging Face Hub."""
+
+import dataclasses
+import json
+import re
+from typing import Any
+
+from tpukit import storage
+from tpukit.errors import UsageError
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelSource:
+    location: str
+    revision: str | None
+    cache_dir: str
+    flag: str = "model"
+
+    def __str__(self) -> str:
+        return f"--{self.flag}={self.location}"
+
+    @property
+    def on_hub(self) -> bool:
+        looks_like_id = re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", self.location)
+        return bool(looks_like_id) and not storage.exists(self.location)
+
+    def fetch(self, name: str) -> str | None:
+        """A local copy of the file `name`, or None if the model has no such file."""
+        if self.on_hub:
+            return self._download(name)
+        path = storage.join(self.location, name)
+        if storage.exists(path):
+            return storage.local_copy(path, self.cache_dir)
+        if not storage.is_folder(self.location):
+            raise UsageError(f"{self} is not a folder, and not a Hub id such as org/name.")
+        return None
+
+    def read_json(self, name: str) -> dict[str, Any] | None:
+        path = self.fetch(name)
+        try:
+            return json.loads(storage.read_bytes(path)) if path else None
+        except ValueError as error:
+            raise UsageError(f"{name} of {self} is not valid JSON: {error}") from None
+
+    def _download(self, name: str) -> str | None:
+        from huggingface_hub import errors, hf_hub_download
+
+        try:
+            return hf_hub_download(self.location, name, revision=self.revision)
+        except (errors.EntryNotFoundError, OSError, ValueError) as error:
+            unreachable = isinstance(error, errors.LocalEntryNotFoundError)
+            if isinstance(error, errors.EntryNotFoundError) and not unreachable:
+                return None
+            if unreachable and self._known_to_be_absent(name):
+                return None
+            at = f" at --revision={self.revision}" if self.revision else ""
+            raise UsageError(
+                f"{self} is not a folder here, and the Hugging Face Hub did not give it{at}. "
+                "Check the name and the network; a private model needs HF_TOKEN.\n"
+                + str(error).strip().splitlines()[0]
+            ) from None
+
+    def _known_to_be_absent(self, name: str) -> bool:
+        """Offline, the Hub's cache still remembers which files it was told do not exist."""
+        from huggingface_hub import try_to_load_from_cache
+
+        return try_to_load_from_cache(self.location, name, revision=self.revision) is not None
