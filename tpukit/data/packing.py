@@ -1,0 +1,116 @@
+"""Packs one update's examples into rows and deals the rows to the replicas, in tf.data ops."""
+
+import dataclasses
+
+import tensorflow as tf
+
+from tpukit.planner.layout import Layout
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    """Examples without padding. The ragged tensors have one row for each.
+
+    Attributes:
+        positions: The tokens of each example that the head scores, in order.
+        labels: A label for each of `positions.values`.
+    """
+
+    input_ids: tf.RaggedTensor
+    token_type_ids: tf.RaggedTensor
+    positions: tf.RaggedTensor
+    labels: tf.Tensor
+
+
+def pack(batch: Batch, layout: Layout) -> dict[str, tf.Tensor]:
+    """Tensors of one static shape, whose first dimension is the replica.
+
+    Returns:
+        [replicas, rows, row_length]: `input_ids`, `token_type_ids`, `position_ids`, and
+            `example_ids`, which number the batch's examples from 1 and are 0 in padding.
+        [replicas, rows, slots, ...]: `picks`, the position that each slot scores; its `labels`;
+            and `slot_examples`, which are 0 where a slot is empty.
+        [replicas]: `rows`, how many of a replica's rows are in use. They come first.
+    """
+    lengths = tf.cast(batch.input_ids.row_lengths(), tf.int32)
+    scored = tf.cast(batch.positions.row_lengths(), tf.int32)
+    rows = _first_fit(lengths, scored, layout) if layout.packing else tf.range(tf.size(lengths))
+    starts = _offsets(rows, lengths)
+    # Row r goes to replica r % replicas, so that the replicas differ by at most one row.
+    lines = rows % layout.replicas * layout.max_rows + rows // layout.replicas
+
+    def spread(values: tf.Tensor, places: tf.Tensor, width: int) -> tf.Tensor:
+        rest = values.shape[1:].as_list()
+        size = layout.replicas * layout.max_rows * width
+        flat = tf.scatter_nd(places[:, None], values, [size, *rest])
+        return tf.reshape(flat, [layout.replicas, layout.max_rows, width, *rest])
+
+    owner, position = _owners(lengths)
+    token_places = tf.gather(lines * layout.row_length + starts, owner) + position
+    tokens = {
+        "input_ids": tf.cast(batch.input_ids.values, tf.int32),
+        "token_type_ids": tf.cast(batch.token_type_ids.values, tf.int32),
+        "position_ids": position,
+        "example_ids": owner + 1,
+    }
+    owner, nth = _owners(scored)
+    slot_places = tf.gather(lines * layout.slots + _offsets(rows, scored), owner) + nth
+    slots = {
+        "picks": tf.gather(starts, owner) + tf.cast(batch.positions.values, tf.int32),
+        "labels": batch.labels,
+        "slot_examples": owner + 1,
+    }
+    used = tf.reduce_max(rows) + 1
+    return {
+        **{name: spread(x, token_places, layout.row_length) for name, x in tokens.items()},
+        **{name: spread(x, slot_places, layout.slots) for name, x in slots.items()},
+        "rows": (used + tf.range(layout.replicas - 1, -1, -1)) // layout.replicas,
+    }
+
+
+def _first_fit(lengths: tf.Tensor, scored: tf.Tensor, layout: Layout) -> tf.Tensor:
+    """The row of each example, by first-fit decreasing (Johnson 1973).
+
+    Examples of one size are placed together, so the loop runs once for each size.
+    """
+    base = layout.slots + 1
+    sizes = tf.cast(lengths, tf.int64) * base + tf.cast(scored, tf.int64)
+    order = tf.argsort(sizes, direction="DESCENDING", stable=True)
+    distinct, _, counts = tf.unique_with_counts(tf.gather(sizes, order))
+    tokens, slots = tf.cast(distinct // base, tf.int32), tf.cast(distinct % base, tf.int32)
+
+    def place(i: tf.Tensor, room: tf.Tensor, free: tf.Tensor, log: tf.TensorArray) -> tuple:
+        length, need, count = (tf.gather(values, i) for values in (tokens, slots, counts))
+        fits = tf.minimum(room // length, free // tf.maximum(need, 1))
+        taken = tf.clip_by_value(count - tf.cumsum(fits, exclusive=True), 0, fits)
+        return i + 1, room - taken * length, free - taken * need, log.write(i, taken)
+
+    shape = tf.shape(lengths)
+    *_, log = tf.while_loop(
+        lambda i, *_: i < tf.size(distinct),
+        place,
+        (
+            *(0, tf.fill(shape, layout.row_length), tf.fill(shape, layout.slots)),
+            tf.TensorArray(tf.int32, size=tf.size(distinct)),
+        ),
+    )
+    ends = tf.cumsum(tf.reshape(log.stack(), [-1]))
+    sorted_rows = tf.searchsorted(ends, tf.range(shape[0]), side="right") % shape[0]
+    return tf.gather(sorted_rows, tf.math.invert_permutation(order))
+
+
+def _offsets(rows: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:
+    """For each example, the total size of those before it in its row."""
+    order = tf.argsort(rows, stable=True)
+    before = tf.cumsum(tf.gather(sizes, order), exclusive=True)
+    totals = tf.math.unsorted_segment_sum(sizes, rows, tf.size(rows))
+    row_starts = tf.gather(tf.cumsum(totals, exclusive=True), rows)
+    return tf.gather(before, tf.math.invert_permutation(order)) - row_starts
+
+
+def _owners(sizes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """For items listed example by example: each one's example, and its place within that."""
+    ends = tf.cumsum(sizes)
+    items = tf.range(ends[-1])
+    owner = tf.searchsorted(ends, items, side="right")
+    return owner, items - tf.gather(ends - sizes, owner)

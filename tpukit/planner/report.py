@@ -1,0 +1,67 @@
+"""Puts a plan into words."""
+
+import dataclasses
+from collections.abc import Iterator
+
+from tpukit.console import count
+from tpukit.devices import table
+from tpukit.devices.table import GIB
+from tpukit.planner.search import Candidate, Planner
+
+
+def describe_layout(plan: Candidate) -> str:
+    layout = plan.layout
+    return (
+        f"{'up to ' * (layout.packing and layout.max_passes > 1)}"
+        f"{count(layout.max_passes, 'pass', 'passes')} of {count(layout.micro_batch_size, 'row')} "
+        f"x {layout.row_length} tokens, recompute {layout.recompute}"
+    )
+
+
+def nothing_fits(planner: Planner, smallest: Candidate, excess: float | None = None) -> str:
+    """Says by how much the smallest layout is too large, and what would fit.
+
+    `excess` is the device's own figure, where it gave one.
+    """
+    needed, device = smallest.memory.needed, planner.device
+    over = excess or needed - device.memory_gib * GIB
+    if over > 0:
+        amount = f"{over / GIB:.2f} GiB over the {device.memory_gib:.2f} GiB of one replica"
+    else:
+        amount = f"refused by the device, though it should take only {needed / GIB:.2f} GiB"
+    # Where the device has refused, its real room is less than the table's.
+    room = (
+        min(device.memory_gib, (needed - max(over, needed / 10)) / GIB)
+        if over <= 0 or excess
+        else None
+    )
+    tighter = dataclasses.replace(device, memory_gib=room or device.memory_gib)
+    ways = list(remedies(dataclasses.replace(planner, device=tighter)))
+    return (
+        f"Even {describe_layout(smallest)} is {amount}. A smaller batch would not help. "
+        f"What would fit: {'; '.join(ways) or 'a smaller model'}."
+    )
+
+
+def remedies(planner: Planner) -> Iterator[str]:
+    """Changes that make a job fit when no choice of mechanics does, the least drastic first."""
+    planner = planner.freed("micro_batch_size", "recompute", "precision")
+
+    def fits(**changes: object) -> bool:
+        return dataclasses.replace(planner, **changes).choose().fits  # type: ignore[arg-type]
+
+    if fits():
+        yield f"--precision={planner.precision}"
+        return
+    for length in (n for n in (384, 256, 128, 64) if n < planner.workload.longest):
+        if fits(workload=planner.workload.cut_to(length)):
+            yield f"--max_seq_length={length}"
+            break
+    if not planner.model.lora_rank and fits(model=dataclasses.replace(planner.model, lora_rank=8)):
+        yield "--lora_rank=8"
+    tpus = [table.lookup(f"{generation}-8") for generation in table.TPUS]
+    others = tpus if planner.device.kind == "tpu" else table.GPUS.values()
+    for device in sorted(others, key=lambda device: device.memory_gib):
+        if device.memory_gib > planner.device.memory_gib and fits(device=device):
+            yield f"a device with more memory, such as {device.name}"
+            break

@@ -1,0 +1,59 @@
+"""What the planner knows about the data, and how many rows an update of it fills."""
+
+import dataclasses
+import functools
+import math
+from collections import Counter
+from collections.abc import Mapping
+
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Workload:
+    """Attributes:
+    lengths: How many examples have each length.
+    scored_share: The share of an example's tokens that the head scores; 0 for just one token.
+    most_scored: The most positions that any example has scored.
+    """
+
+    lengths: Mapping[int, int]
+    scored_share: float = 0.0
+    most_scored: int = 1
+
+    @property
+    def longest(self) -> int:
+        return max(self.lengths)
+
+    @property
+    def mean_length(self) -> float:
+        return float(np.average(list(self.lengths), weights=list(self.lengths.values())))
+
+    def cut_to(self, limit: int) -> "Workload":
+        lengths: Counter[int] = Counter()
+        for length, examples in self.lengths.items():
+            lengths[min(length, limit)] += examples
+        most = math.ceil(self.most_scored * min(1, limit / self.longest))
+        return Workload(lengths, self.scored_share, most)
+
+    def scored(self, length: float) -> int:
+        return min(max(1, round(self.scored_share * length)), self.most_scored)
+
+    @functools.lru_cache(256)  # noqa: B019  (a plan asks the same question for every candidate)
+    def rows(self, batch_size: int, row_length: int, slots: int) -> np.ndarray:
+        """The rows that each of a few sampled updates is packed into."""
+        lengths = sorted(self.lengths, reverse=True)
+        shares = np.array([self.lengths[length] for length in lengths], float)
+        updates = np.random.RandomState(0).multinomial(
+            batch_size, shares / shares.sum(), size=min(max(8192 // batch_size, 2), 64)
+        )
+        room = np.full((len(updates), batch_size), row_length)
+        free_slots = np.full_like(room, slots)
+        for length, counts in zip(lengths, updates.T, strict=True):
+            if counts.any():
+                # The rule of `data.packing`: longest first, each into the first row with room.
+                fits = np.minimum(room // length, free_slots // self.scored(length))
+                taken = np.clip(counts[:, None] - (fits.cumsum(axis=1) - fits), 0, fits)
+                room -= taken * length
+                free_slots -= taken * self.scored(length)
+        return (room < row_length).sum(axis=1)
