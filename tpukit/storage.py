@@ -151,6 +151,12 @@ def write_bytes(path: str, data: bytes) -> None:
             _gcs().pipe_file(path, data)
 
 
+def append_bytes(local_path: str, data: bytes) -> None:
+    """Adds to a log on a disk. This one write is not atomic, and a bucket has nothing like it."""
+    with _explaining("write", local_path), open(os.path.expanduser(local_path), "ab") as file:
+        file.write(data)
+
+
 @contextmanager
 def writing(path: str) -> Iterator[str]:
     """Yields a local path to write to, and publishes that file at `path` if the block succeeds."""

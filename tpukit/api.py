@@ -1,0 +1,46 @@
+"""The commands as Python calls. Each takes its flags as keyword arguments and raises on failure.
+
+In place of files, each takes data in memory: a DataFrame, a dict of columns or a Dataset.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tpukit.config import Config
+
+
+def train(
+    *, train_data: Any = None, test_data: Any = None, callbacks: Sequence[Any] = (), **flags: Any
+) -> dict[str, Any]:
+    """Trains or resumes. Returns `steps`, `train_loss` and the scores on any test data."""
+    from tpukit.jobs.train import train
+
+    return train(Config.from_options(**flags), train_data, test_data, callbacks)
+
+
+def evaluate(*, test_data: Any = None, data: Any = None, **flags: Any) -> dict[str, float]:
+    """Returns `examples`, `loss` and the task's metrics."""
+    from tpukit.jobs.infer import evaluate
+
+    return evaluate(Config.from_options(**flags), data if test_data is None else test_data)
+
+
+def predict(*, data: Any = None, **flags: Any) -> list[dict[str, Any]]:
+    """Returns a dict for each input, in order, with the answer under `prediction`."""
+    from tpukit.jobs.infer import predict
+
+    return list(predict(Config.from_options(**flags), data))
+
+
+def plan(*, train_data: Any = None, **flags: Any) -> dict[str, Any]:
+    """Returns what `tpukit plan --json` prints. Being over budget is an answer, not an error."""
+    from tpukit.jobs.plan import plan
+
+    return plan(Config.from_options(**flags), train_data)
+
+
+def prepare(*, data: Any = None, **flags: Any) -> dict[str, Any]:
+    """Writes shuffled records to `output_dir`, and returns their counts."""
+    from tpukit.jobs.prepare import prepare
+
+    return prepare(Config.from_options(**flags), data)

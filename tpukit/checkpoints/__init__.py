@@ -1,0 +1,1 @@
+"""The saved state of a run, and its format."""

@@ -1,0 +1,138 @@
+"""A folder of checkpoints, written in the background so that none is ever half there.
+
+step-000000100/state.safetensors   arrays by name
+step-000000100/commit.json         written last: the format, a checksum, and the caller's notes
+"""
+
+import dataclasses
+import json
+import re
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import safetensors
+
+from tpukit import storage
+from tpukit.console import say
+from tpukit.errors import StorageError, TpukitError, UsageError
+from tpukit.models.tensor_files import save_tensors
+
+FORMAT_VERSION = 1
+RETRY_SECONDS = (2, 15, 60, 180)  # waits between attempts to write one checkpoint
+_STATE, _COMMIT = "state.safetensors", "commit.json"
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    folder: str
+    step: int
+    notes: dict[str, Any]
+
+    def restore(self, variables: Mapping[str, Any]) -> None:
+        """Assigns to each variable the array of its name, one at a time."""
+        with tempfile.TemporaryDirectory() as scratch:
+            path = storage.local_copy(storage.join(self.folder, _STATE), scratch)
+            arrays = safetensors.safe_open(path, framework="numpy")
+            for name in variables.keys() - set(arrays.keys()):
+                raise UsageError(f"{self.folder} lacks {name}: it was saved from another model.")
+            for name, variable in variables.items():
+                variable.assign(arrays.get_tensor(name))
+
+
+class CheckpointStore:
+    def __init__(self, folder: str, limit: int) -> None:
+        self.folder, self.limit = folder, limit
+        self._writer = ThreadPoolExecutor(1, "tpukit-checkpoint")
+        self._writing: Future | None = None
+
+    def save(
+        self, step: int, variables: Mapping[str, Any], notes: Mapping[str, Any], keep: int | None
+    ) -> None:
+        """Copies `variables` to host memory and returns. Pruning spares the step `keep`."""
+        self.wait()  # so that host memory holds one copy at most
+        arrays = {name: np.asarray(variable.numpy()) for name, variable in variables.items()}
+        commit = {"format": FORMAT_VERSION, "step": step, "keep": keep, "notes": notes}
+        self._writing = self._writer.submit(self._write, arrays, json.loads(json.dumps(commit)))
+
+    def wait(self) -> None:
+        """Returns when the last save is committed, or raises what stopped it."""
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
+
+    def raise_if_failed(self) -> None:
+        if self._writing and self._writing.done():
+            self.wait()
+
+    def intact(self) -> Iterator[Checkpoint]:
+        """The whole checkpoints, newest first. A damaged one is passed over with a message."""
+        return filter(None, map(self.open, self._committed()))
+
+    def open(self, step: int) -> Checkpoint | None:
+        folder = self._folder(step)
+        try:
+            commit = self._read_commit(step)
+            if commit["format"] <= FORMAT_VERSION:
+                if storage.fingerprint(storage.join(folder, _STATE)) != commit["fingerprint"]:
+                    raise ValueError(f"{_STATE} is cut off or corrupt")
+                return Checkpoint(folder, step, commit["notes"])
+        except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+            if isinstance(error, UsageError) and not isinstance(error, FileNotFoundError):
+                raise  # it cannot be read, which does not make it damaged
+            say(f"Passing over the damaged checkpoint {folder}: {error}")
+            return None
+        raise UsageError(f"{folder} was written by a newer tpukit. Upgrade tpukit to resume it.")
+
+    def any(self) -> bool:
+        return bool(self._committed())
+
+    def discard_after(self, step: int) -> None:
+        """Removes what a run that goes on from `step` would mistake for its own future."""
+        for later in (other for other in self._steps() if other > step):
+            self._remove(later)
+
+    def _write(self, arrays: Mapping[str, np.ndarray], commit: dict[str, Any]) -> None:
+        step = commit["step"]
+        folder = self._folder(step)
+        for wait in (*RETRY_SECONDS, None):
+            try:
+                commit["fingerprint"] = save_tensors(storage.join(folder, _STATE), arrays)
+                storage.write_bytes(storage.join(folder, _COMMIT), json.dumps(commit).encode())
+                self._prune(commit["keep"])
+                return
+            except TpukitError as error:
+                if wait is None:
+                    raise StorageError(
+                        f"{error}\nThe checkpoint of step {step:,} could not be saved. Earlier "
+                        "ones are untouched: mend this, and run the same command again."
+                    ) from None
+                say(f"{error} Trying the checkpoint of step {step:,} again in {wait} s.")
+                time.sleep(wait)
+
+    def _prune(self, keep: int | None) -> None:
+        """Runs only after a commit, so the newest checkpoint is known to be good."""
+        kept = {*self._committed()[: self.limit], keep}
+        for step in self._steps():
+            if step not in kept:
+                self._remove(step)
+
+    def _remove(self, step: int) -> None:
+        storage.remove(storage.join(self._folder(step), _COMMIT))
+        storage.remove(self._folder(step))
+
+    def _read_commit(self, step: int) -> dict[str, Any]:
+        return json.loads(storage.read_bytes(storage.join(self._folder(step), _COMMIT)))
+
+    def _folder(self, step: int) -> str:
+        return storage.join(self.folder, f"step-{step:09d}")
+
+    def _steps(self) -> list[int]:
+        names = (re.fullmatch(r"step-(\d{9})", name) for name in storage.list_folder(self.folder))
+        return sorted((int(name[1]) for name in names if name), reverse=True)
+
+    def _committed(self) -> list[int]:
+        return [s for s in self._steps() if storage.exists(storage.join(self._folder(s), _COMMIT))]

@@ -1,0 +1,1 @@
+"""What each command does, as a function of its config."""

@@ -1,0 +1,153 @@
+"""The part of `tpukit train` that needs TensorFlow: plan, build, resume, train and export."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tpukit import storage
+from tpukit.checkpoints.results import write_scores
+from tpukit.checkpoints.run_folder import Identity, RunFolder
+from tpukit.checkpoints.store import Checkpoint
+from tpukit.console import count, say
+from tpukit.data.manifest import Records
+from tpukit.devices.runtime import Runtime
+from tpukit.devices.table import GIB
+from tpukit.errors import OutOfMemoryError, UsageError
+from tpukit.jobs.job import Job
+from tpukit.models.export import export
+from tpukit.models.network import Network
+from tpukit.planner import report
+from tpukit.planner.search import Candidate, Planner
+from tpukit.training.history import History
+from tpukit.training.inference import Inference
+from tpukit.training.loop import Loop
+from tpukit.training.optimizer import AdamW
+from tpukit.training.progress import describe_scores
+from tpukit.training.schedule import Schedule
+from tpukit.training.step import InferenceStep
+from tpukit.training.updater import Updater
+
+
+def fit(
+    job: Job,
+    runtime: Runtime,
+    records: Records,
+    test: Records | None,
+    folder: RunFolder,
+    identity: Identity,
+    resuming: bool,
+    callbacks: Sequence[Any],
+) -> dict[str, Any]:
+    config, task = job.config, job.task
+    planner = job.planner(records.manifest, runtime.accelerator)
+    plan = _choose(planner)
+    _introduce(job, plan, identity.steps)
+
+    checkpoint = next(folder.checkpoints.intact(), None) if resuming else None
+    history = History(**checkpoint.notes) if checkpoint else History()
+    if len(set(runtime.from_each_process(history.step))) > 1:
+        raise UsageError("The hosts found different checkpoints. They must share --output_dir.")
+    if checkpoint:
+        say(f"Resuming   from step {checkpoint.step:,}")
+
+    updater = _build(job, runtime, records, planner, identity.steps)
+    updater.start(plan, lambda: _load_state(job, updater, checkpoint))
+    if runtime.is_chief:
+        folder.begin(identity, history.step)
+        flags = "".join(f"{flag}\n" for flag in config.to_flags())
+        storage.write_bytes(storage.join(folder.path, "flags.txt"), flags.encode())
+
+    validation = None
+    if test:
+        layout = job.planner(test.manifest, runtime.accelerator).for_inference()
+        validation = Inference(InferenceStep(runtime, updater.network, task, layout), test)
+    per_epoch = config.maths.steps_per_epoch(records.examples)
+    scores = Loop(
+        config,
+        updater,
+        history,
+        identity.steps,
+        per_epoch,
+        folder.checkpoints,
+        validation,
+        callbacks,
+    ).run()
+
+    results = {"steps": history.step, "train_loss": history.lines[-1]["loss"], **scores}
+    if runtime.is_chief:
+        notes = {
+            **{name: records.manifest.settings[name] for name in ("task", "max_seq_length")},
+            "columns": records.manifest.columns,
+            "base_model": job.source.location,
+        }
+        export(folder.path, updater.network, job.tokenizer, task.head_config(), notes)
+        if scores:
+            write_scores(folder.path, config.output.run_name, scores)
+            say(f"Scores     {describe_scores(scores)}")
+        folder.finish(identity, results)
+        say(f"Saved      {folder.path}")
+    runtime.from_each_process(0)  # a process that left early would take the others down
+    return results
+
+
+def _choose(planner: Planner) -> Candidate:
+    """An estimate cannot prove that a job will fail, so the device gets the last word.
+
+    A CPU does not say that it is out of memory: the system kills the job.
+    """
+    plan = planner.choose()
+    if plan.fits:
+        return plan
+    automatic = planner.freed("micro_batch_size", "recompute").choose()
+    if planner.device.kind != "cpu":
+        say("The estimate is over the device's memory. Trying anyway.")
+        return plan
+    if not automatic.fits:
+        raise OutOfMemoryError(report.nothing_fits(planner, automatic))
+    say(
+        f"{report.describe_layout(plan).capitalize()} would take {plan.memory.needed / GIB:.1f} "
+        "GiB, more than this machine has. The batch is split further, with the same result."
+    )
+    return automatic
+
+
+def _introduce(job: Job, plan: Candidate, steps: int) -> None:
+    model, layout = job.task.architecture, plan.layout
+    trained = f", {model.trained_parameters / 1e6:.1f}M trained" if model.lora_rank else ""
+    start = "its own head" if job.task.keep_head else "a new head"
+    start = "random weights" if job.config.model.from_scratch else start
+    say(f"Model      {job.source.location}: {model.parameters / 1e6:.1f}M parameters{trained}")
+    say(f"Task       {job.task.describe()}; {start}")
+    say(
+        f"Training   {count(steps, 'update')} of {layout.batch_size} examples in {layout.precision}"
+    )
+    say(
+        f"Split      per replica, {report.describe_layout(plan)}, "
+        f"packing {'on' if layout.packing else 'off'}; about {plan.memory.estimate / GIB:.1f} GiB"
+    )
+
+
+def _build(job: Job, runtime: Runtime, records: Records, planner: Planner, steps: int) -> Updater:
+    maths, precision = job.config.maths, planner.precision
+    try:
+        with runtime.strategy.scope():
+            network = Network(job.task.architecture, precision)
+            schedule = Schedule.of(maths, steps)
+            optimizer = AdamW(network.trained_weights(), maths, schedule, precision == "float16")
+    except tf.errors.ResourceExhaustedError:
+        smallest = min(planner.candidates(), key=lambda candidate: candidate.memory.needed)
+        raise OutOfMemoryError(report.nothing_fits(planner, smallest)) from None
+    network.optimizer = optimizer  # where Keras callbacks look for it
+    return Updater(runtime, network, optimizer, job.task, records, planner)
+
+
+def _load_state(job: Job, updater: Updater, checkpoint: Checkpoint | None) -> None:
+    model = job.config.model
+    if checkpoint is None or model.lora_rank:
+        source = None if model.from_scratch else job.source
+        updater.network.load(source, job.task.keep_head, job.config.maths.seed)
+    if checkpoint is None:
+        updater.optimizer.reset()
+    else:
+        checkpoint.restore(updater.state())

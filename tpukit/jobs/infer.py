@@ -1,0 +1,96 @@
+"""`tpukit evaluate` and `tpukit predict`: a trained model, run once over some data."""
+
+import dataclasses
+import json
+import os
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from tpukit import storage
+from tpukit.checkpoints.results import write_scores
+from tpukit.config import Config, ModelOptions
+from tpukit.console import say
+from tpukit.data.preparing import Request
+from tpukit.errors import UsageError
+from tpukit.jobs import device
+from tpukit.jobs.job import Input, Job
+from tpukit.models.export import trained_with
+from tpukit.models.source import ModelSource
+
+if TYPE_CHECKING:
+    from tpukit.training.inference import Inference
+
+
+def evaluate(config: Config, data: Any = None) -> dict[str, float]:
+    job = _trained_job(config)
+    found = job.find("test_files", data, "validation")
+    output = config.output
+    if output.output_dir:
+        storage.check_writable(output.output_dir)
+    inference = _load(job, found, Request(False, labelled=True, limit=config.data.max_eval_samples))
+    scores = inference.evaluate()
+    if output.output_dir and inference.step.runtime.is_chief:
+        write_scores(output.output_dir, output.run_name, scores)
+    return scores
+
+
+def predict(config: Config, data: Any = None) -> Iterator[dict[str, Any]]:
+    """Yields an answer for each input, in order. Any `output_file` appears after the last one."""
+    # Labels are not read, so a training flagfile's --label_column need not be there.
+    config = dataclasses.replace(config, data=dataclasses.replace(config.data, label_column=None))
+    job = _trained_job(config)
+    found = job.find("input_files", data, "test")
+    path = config.files.output_file
+    if path is None:
+        yield from _load(job, found, Request(False, labelled=False)).predict()
+        return
+    if _is_input(path, config):
+        raise UsageError(f"--output_file={path} is one of the inputs. Name another file.")
+    with storage.writing(path) as temporary, open(temporary, "w", encoding="utf-8") as file:
+        for answer in _load(job, found, Request(False, labelled=False)).predict():
+            file.write(json.dumps(answer, ensure_ascii=False) + "\n")
+            yield answer
+    say(f"Saved      {path}")
+
+
+def _trained_job(config: Config) -> Job:
+    """A training flagfile names the model that its run began with, but means what that became."""
+    asked, folder = config.model, config.output.output_dir
+    model = ModelOptions(config.require("model"), asked.revision, asked.tokenizer)
+    if config.data.train_files and folder and storage.is_folder(folder):
+        exported = ModelSource(folder, None, config.cache_dir).read_json("config.json") or {}
+        if trained_with(exported).get("base_model") == asked.model:
+            say(f"Using the model that this run trained, in {folder}.")
+            model = ModelOptions(folder)
+    return Job(dataclasses.replace(config, model=model), trained=True)
+
+
+def _load(job: Job, found: Input, request: Request) -> "Inference":
+    task = job.task
+    if not task.keep_head:
+        raise UsageError(
+            f"{job.source} has no trained head for the task {task.name}, so its answers would be "
+            "random. Give the --output_dir of a finished `tpukit train` as --model."
+        )
+    task.settle(None)
+    runtime = device.connect(job.config.mechanics)
+    from tpukit.models.network import Network
+    from tpukit.training.inference import Inference
+    from tpukit.training.step import InferenceStep
+
+    records = job.records(found, request, runtime.is_pod)
+    layout = job.planner(records.manifest, runtime.accelerator).for_inference()
+    say(f"Task       {task.describe()}; in {layout.precision}")
+    with runtime.strategy.scope():
+        network = Network(task.architecture, layout.precision)
+    network.load(job.source, keep_head=True, seed=0)
+    return Inference(InferenceStep(runtime, network, task, layout), records)
+
+
+def _is_input(path: str, config: Config) -> bool:
+    patterns = (config.files.input_files or "").split(",")
+    if not storage.exists(path) or any(re.match(r"tfds:|\w+=|$", each) for each in patterns):
+        return False
+    inputs = {os.path.realpath(file) for each in patterns for file in storage.glob(each.strip())}
+    return os.path.realpath(path) in inputs

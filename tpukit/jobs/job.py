@@ -1,0 +1,131 @@
+"""What every command starts from: the model's config and tokenizer, the task, and its inputs."""
+
+import dataclasses
+import functools
+from typing import Any
+
+from tpukit import options, storage
+from tpukit.config import Config
+from tpukit.console import count, say
+from tpukit.data import cache
+from tpukit.data.chunk import Columns
+from tpukit.data.manifest import Manifest, Records
+from tpukit.data.preparing import Request, remembered_columns
+from tpukit.data.readers import Source, open_source
+from tpukit.data.tokenizing import Tokenizing
+from tpukit.devices.table import Accelerator
+from tpukit.errors import UsageError
+from tpukit.models import export
+from tpukit.models.source import ModelSource
+from tpukit.models.spec import MASKED_LM, SPAN, TOKEN, ModelSpec, read_spec
+from tpukit.models.tokenizer import load_tokenizer
+from tpukit.planner.search import Planner
+from tpukit.tasks import Task, task_class
+
+
+@dataclasses.dataclass(frozen=True)
+class Input:
+    """Data that has been found but not yet read: a prepared folder, or else a source."""
+
+    folder: str | None
+    source: Source | None
+    columns: Columns
+
+
+class Job:
+    """With `trained`, the task, length and columns default to those the model was trained with."""
+
+    def __init__(self, config: Config, trained: bool = False) -> None:
+        self.config = config
+        model = config.model
+        self.source = ModelSource(config.require("model"), model.revision, config.cache_dir)
+        self._spec = read_spec(self.source, options.split_pairs(model.config_overrides))
+        self._notes = export.trained_with(self._spec.config) if trained else {}
+        implied = _implied_task(self._spec) if trained else "classification"
+        self.task_class = task_class(config.task.task or self._notes.get("task") or implied)
+
+    @functools.cached_property
+    def tokenizer(self) -> Any | None:
+        location = self.config.model.tokenizer
+        if location is None:
+            return load_tokenizer(self.source)
+        source = ModelSource(location, None, self.config.cache_dir, flag="tokenizer")
+        tokenizer = load_tokenizer(source)
+        if tokenizer is None:
+            raise UsageError(f"{source} has no tokenizer.json and no vocabulary file.")
+        return tokenizer
+
+    @functools.cached_property
+    def task(self) -> Task:
+        return self.task_with(self.tokenizer)
+
+    def task_with(self, tokenizer: Any | None) -> Task:
+        spec = self._spec
+        if self.config.model.from_scratch and tokenizer is not None:
+            spec = spec.for_tokenizer(tokenizer)
+        length = self.config.data.max_seq_length or self._notes.get("max_seq_length")
+        return self.task_class(self.config, Tokenizing(tokenizer, spec, length))
+
+    def find(self, flag: str, data: Any = None, split: str = "train") -> Input:
+        """Quickly checks that the data of `flag`, or `data` in memory, is there and readable."""
+        if data is None:
+            data = self.config.require(flag)
+        elif self.config.options()[flag]:
+            raise UsageError(f"Give {flag} or data in memory, not both.")
+        asked, saved = self.config.data, self._notes.get("columns")
+        columns = Columns(
+            text=asked.text_columns,
+            label=asked.label_column,
+            feature_names=tuple(options.split_pairs(asked.feature_names).items()),
+            remembered=remembered_columns(saved) if saved else None,
+        )
+        folder = cache.prepared_folder(data)
+        return Input(folder, None if folder else open_source(data, columns, split), columns)
+
+    def records(self, found: Input, request: Request, on_pod: bool = False) -> Records:
+        cache_dir = self.config.cache_dir
+        if on_pod and not storage.is_remote(cache_dir):
+            cache_dir = storage.join(self.config.output.output_dir or "", "cache")
+        if on_pod and not storage.is_remote(found.folder or cache_dir):
+            raise UsageError(
+                "A pod's workers read records from a bucket. Put --output_dir or --cache_dir, and "
+                "any prepared folder, on gs://."
+            )
+        if not self.task.needs_labels:
+            request = dataclasses.replace(request, labelled=None)
+        if found.source:
+            records = cache.cached(found.source, found.columns, self.task, request, cache_dir)
+        elif not request.shuffled and (request.labelled is False or self.task.needs_order):
+            raise UsageError(
+                f"The records in {found.folder} are shuffled, and this needs examples in their "
+                "order. Give the files that they were prepared from."
+            )
+        else:
+            records = cache.open_prepared(found.folder or "", self.task, request)
+        say(describe_records(records.name, records.manifest))
+        return records if on_pod else cache.nearby(records, cache_dir)
+
+    def planner(self, manifest: Manifest, device: Accelerator) -> Planner:
+        workload = self.task.workload(manifest.lengths, manifest.positions)
+        batch_size = self.config.maths.batch_size
+        return Planner(self.task.architecture, workload, device, batch_size, self.config.mechanics)
+
+
+def describe_records(name: str, manifest: Manifest) -> str:
+    tokens = sum(length * number for length, number in manifest.lengths.items())
+    text = (
+        f"Data       {name}: {count(manifest.examples, 'example')}, "
+        f"{tokens / manifest.examples:.0f} tokens on average and {max(manifest.lengths)} at most; "
+        f"{manifest.counts.get('truncated', 0):,} truncated"
+    )
+    left_out = manifest.counts.get("unlabelled")
+    return f"{text}; {left_out:,} unlabelled left out" if left_out else text
+
+
+def _implied_task(spec: ModelSpec) -> str:
+    """The task of a checkpoint that was trained elsewhere."""
+    for head, task in ((TOKEN, "tagging"), (SPAN, "qa"), (MASKED_LM, "mlm")):
+        if spec.has_head(head):
+            return task
+    by_problem = {"regression": "regression", "multi_label_classification": "multilabel"}
+    return by_problem.get(spec.problem_type, "classification")

@@ -1,0 +1,37 @@
+"""`tpukit prepare`: tokenize once, ahead of training, with no device."""
+
+from typing import Any
+
+from tpukit import storage
+from tpukit.config import Config
+from tpukit.console import count, say
+from tpukit.data import cache
+from tpukit.data.manifest import MANIFEST
+from tpukit.data.preparing import Request, write_records
+from tpukit.errors import UsageError
+from tpukit.jobs.job import Job, describe_records
+
+
+def prepare(config: Config, data: Any = None) -> dict[str, Any]:
+    """Returns the number of `examples` and of `shards`, and the counts of the manifest."""
+    folder = config.require("output_dir")
+    job = Job(config)
+    found = job.find("input_files", data)
+    if found.source is None:
+        raise UsageError(f"{found.folder} is already prepared. Give the files that it came from.")
+    names = storage.list_folder(folder)
+    ours = [name for name in names if name == MANIFEST or cache.is_shard(name)]
+    if MANIFEST in names and not config.output.overwrite_output_dir:
+        raise UsageError(
+            f"{folder} already holds a {MANIFEST}. Choose another --output_dir, or add "
+            "--overwrite_output_dir to replace it."
+        )
+    storage.check_writable(folder)
+
+    encoding, scratch = job.task, cache.scratch_dir(config.cache_dir)
+    for name in ours:  # the manifest sorts first, so what is left never looks whole
+        storage.remove(storage.join(folder, name))
+    manifest = write_records(found.source, encoding, Request(True, None), folder, scratch)
+    say(describe_records(found.source.name, manifest))
+    say(f"Saved      {count(len(manifest.shards), 'shard')} in {folder}")
+    return {"examples": manifest.examples, "shards": len(manifest.shards), **manifest.counts}

@@ -1,0 +1,87 @@
+"""`tpukit train`: the checks that need no device, then the data, then the run."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from tpukit import storage
+from tpukit.checkpoints.run_folder import Identity, RunFolder
+from tpukit.config import Config
+from tpukit.console import count, say
+from tpukit.data.manifest import Records, digest
+from tpukit.data.preparing import Request
+from tpukit.errors import UsageError
+from tpukit.jobs import device
+from tpukit.jobs.job import Job
+
+
+def train(
+    config: Config, train_data: Any = None, test_data: Any = None, callbacks: Sequence[Any] = ()
+) -> dict[str, Any]:
+    """Returns `steps`, `train_loss` and, if there is test data, the scores on it."""
+    output_dir = config.require("output_dir")
+    job = Job(config)
+    has_test = test_data is not None or config.data.test_files is not None
+    _check_flags(job, has_test)
+    train_input = job.find("train_files", train_data)
+    test_input = job.find("test_files", test_data, "validation") if has_test else None
+    folder = RunFolder(output_dir, config.output)
+    storage.check_writable(output_dir)
+
+    runtime = device.connect(config.mechanics)
+    records = job.records(train_input, Request(shuffled=True, labelled=True), runtime.is_pod)
+    job.task.settle(records.manifest)
+    test = None
+    if test_input:
+        request = Request(shuffled=False, labelled=True, limit=config.data.max_eval_samples)
+        test = job.records(test_input, request, runtime.is_pod)
+        job.task.targets(test.manifest)  # a label that does not match fails now, not after training
+
+    identity = _identity(job, records, test)
+    resuming = folder.continues(identity)
+    if resuming and (results := folder.results(identity)) is not None:
+        say(f"This run has already finished, after {count(results['steps'], 'update')}.")
+        return results
+
+    from tpukit.jobs import fit
+
+    return fit.fit(job, runtime, records, test, folder, identity, resuming, callbacks)
+
+
+def _check_flags(job: Job, has_test: bool) -> None:
+    output, model = job.config.output, job.source.location
+    if (output.best_metric or output.eval_steps) and not has_test:
+        raise UsageError("Evaluating during training, or keeping a best model, needs --test_files.")
+    metrics = ("loss", *job.task_class.metric_names)
+    if output.best_metric not in (None, *metrics):
+        raise UsageError(
+            f"--metric_for_best_model must be one of {', '.join(metrics)} for this task, "
+            f"not {output.best_metric!r}."
+        )
+    if os.path.realpath(model) == os.path.realpath(output.output_dir or ""):
+        raise UsageError("--output_dir is the folder of --model. Write the new model to another.")
+
+
+def _identity(job: Job, records: Records, test: Records | None) -> Identity:
+    config, task = job.config, job.task
+    maths = dataclasses.asdict(config.maths)
+    del maths["num_train_epochs"], maths["max_steps"]  # a run may be made longer
+    maths.update(
+        dataclasses.asdict(config.task),
+        task=task.name,
+        model=job.source.location.rstrip("/"),
+        revision=config.model.revision,
+        from_scratch=config.model.from_scratch,
+        ignore_mismatched_sizes=config.model.ignore_mismatched_sizes,
+        lora_rank=config.model.lora_rank,
+        config_overrides=config.model.config_overrides,
+        model_config=digest(task.spec.config),
+        tokenizer=records.manifest.settings["tokenizer"],
+        max_seq_length=records.manifest.settings["max_seq_length"],
+        train_files=records.manifest.digest,
+        metric_for_best_model=config.output.best_metric,
+    )
+    if test and config.output.best_metric:  # scores on other data would not be comparable
+        maths["test_files"] = test.manifest.digest
+    return Identity(maths, config.maths.total_steps(records.examples))

@@ -1,0 +1,1 @@
+"""The step, the optimizer and the loop around them."""

@@ -1,0 +1,64 @@
+"""Runs a model over records once, and gives each record's outputs back in order."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tpukit.data import pipeline
+from tpukit.data.manifest import Records
+from tpukit.errors import DivergedError
+from tpukit.tasks.base import Scored
+from tpukit.training.step import InferenceStep
+
+
+class Inference:
+    def __init__(self, step: InferenceStep, records: Records) -> None:
+        self.step, self.records = step, records
+        feed = pipeline.Feed(records, step.layout, step.task.targets(records.manifest))
+        self._passes = pipeline.distribute(step.runtime.strategy, feed.inference)
+
+    def evaluate(self, between_passes: Callable[[], None] = lambda: None) -> dict[str, float]:
+        task, totals = self.step.task, np.zeros(2)
+        metrics = task.metrics(self._scored(totals, between_passes), self.records.manifest)
+        loss = float(totals[0] / totals[1]) if totals[1] else 0.0
+        return {
+            "examples": metrics.pop("examples"),
+            "loss": loss,
+            **metrics,
+            **task.from_loss(loss),
+        }
+
+    def predict(self) -> Iterator[dict[str, Any]]:
+        return self.step.task.decode(self._scored(np.zeros(2), lambda: None))
+
+    def _scored(self, totals: np.ndarray, between_passes: Callable[[], None]) -> Scored:
+        return zip(self.records, self._outputs(totals, between_passes), strict=True)
+
+    def _outputs(
+        self, totals: np.ndarray, between_passes: Callable[[], None]
+    ) -> Iterator[np.ndarray]:
+        """Packing reorders the examples of a window, so each window is collected and sorted."""
+        first, window = 0, []
+        for packed in self._passes:
+            between_passes()
+            result = {name: x.numpy() for name, x in self.step.run(packed).items()}
+            totals += result["totals"].sum(axis=0)
+            if result["first"][0] != first:
+                yield from self._in_order(window, first)
+                first, window = int(result["first"][0]), []
+            used = result["slot_examples"] > 0
+            window.append((result["slot_examples"][used], result["outputs"][used]))
+        yield from self._in_order(window, first)
+
+    def _in_order(self, window: list[tuple[np.ndarray, ...]], first: int) -> list[np.ndarray]:
+        examples, outputs = map(np.concatenate, zip(*window, strict=True))
+        if not np.isfinite(outputs).all():
+            raise DivergedError(
+                f"The model's outputs on {self.records.name} are not finite. Its weights are "
+                "damaged, or too large for this precision: try --precision=float32."
+            )
+        order = np.argsort(examples, kind="stable")
+        size = min(self.step.layout.batch_size, self.records.examples - first)
+        ends = np.searchsorted(examples[order], np.arange(1, size), side="right")
+        return np.split(outputs[order], ends)

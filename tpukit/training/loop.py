@@ -1,0 +1,206 @@
+"""The outer loop: plain Python that runs the compiled step, and evaluates, reports and saves."""
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import keras
+
+from tpukit.checkpoints.store import CheckpointStore
+from tpukit.config import Config
+from tpukit.console import say
+from tpukit.errors import DivergedError, StoppedError
+from tpukit.training.history import History, rates
+from tpukit.training.inference import Inference
+from tpukit.training.journal import Journal
+from tpukit.training.progress import Progress
+from tpukit.training.signals import StopRequest
+from tpukit.training.updater import Updater
+
+SAVE_SECONDS = 600
+_CALL_SECONDS = 5  # the most that a TPU works without hearing of a signal
+
+
+@dataclasses.dataclass
+class Loop:
+    config: Config
+    updater: Updater
+    history: History
+    total_steps: int
+    steps_per_epoch: int
+    checkpoints: CheckpointStore
+    validation: Inference | None
+    callbacks: Sequence[keras.callbacks.Callback] = ()
+
+    def __post_init__(self) -> None:
+        self._runtime, self._network = self.updater.runtime, self.updater.network
+        self._stop = StopRequest()
+        self._saved_step, self._saved_at = self.history.step, time.monotonic()
+        self._seconds_per_update = float("inf")
+        self._scores: dict[str, float] = {}
+        output = self.config.output
+        by_epoch = self.steps_per_epoch if output.best_metric or self.callbacks else None
+        self._eval_steps = (output.eval_steps or by_epoch) if self.validation else None
+        self._hooks = keras.callbacks.CallbackList(
+            list(self.callbacks),
+            model=self._network,
+            epochs=-(-self.total_steps // self.steps_per_epoch),
+            steps=self.steps_per_epoch,
+            verbose=0,
+        )
+
+    def run(self) -> dict[str, float]:
+        """Trains to the end, leaves the weights to export in the network, and returns its scores."""
+        history = self.history
+        self._network.stop_training = False
+        with self._stop.listening(), self._reporting() as report:
+            self._hooks.on_train_begin()
+            try:
+                while True:
+                    self._close_step(report)
+                    if self._is_over:
+                        break
+                    self._check_stop()
+                    self._advance(report.progress)
+            except StoppedError:
+                self._save()
+                raise
+            finally:
+                self.checkpoints.wait()
+        self._hooks.on_train_end(history.lines[-1])
+        if self._load_best() or self.callbacks or not self._scores:
+            return self.validation.evaluate() if self.validation else {}
+        return self._scores
+
+    @property
+    def _is_over(self) -> bool:
+        return self.history.step >= self.total_steps or self.history.stopped_early
+
+    def _advance(self, progress: Progress) -> None:
+        history = self.history
+        epoch, batch = divmod(history.step, self.steps_per_epoch)
+        if batch == 0 or self._seconds_per_update == float("inf"):
+            self._hooks.on_epoch_begin(epoch)
+        self._hooks.on_train_batch_begin(batch)
+
+        updates, started = self._updates_for_call(), time.perf_counter()
+        report = self.updater.run(updates)
+        seconds = time.perf_counter() - started
+        if report["diverged"]:
+            span = f"{history.step + 1:,}" + (f" to {history.step + updates:,}" * (updates > 1))
+            raise DivergedError(
+                f"The loss or its gradient stopped being finite at step {span}. That update reached "
+                "neither the weights nor a checkpoint. Try a lower --learning_rate, or warmup."
+            )
+        self._seconds_per_update = seconds / updates
+        history.add(updates, report, seconds)
+        self._scores = {}
+
+        logs = rates(history.window, self.updater.mfu_per_token)
+        progress.advance(history.step, logs)
+        counts = {"examples": report["examples"], "tokens": report["tokens"]}
+        self._hooks.on_train_batch_end(batch + updates - 1, {**logs, **counts})
+        history.stopped_early |= bool(self._network.stop_training)
+
+    def _updates_for_call(self) -> int:
+        """As many as can run on a TPU before Python is next needed."""
+        if self._runtime.accelerator.kind != "tpu":
+            return 1
+        output = self.config.output
+        periods = (output.logging_steps, output.save_steps, self._eval_steps, self.steps_per_epoch)
+        return updates_before_next(
+            self.history.step,
+            periods,
+            min(self.total_steps - self.history.step, _CALL_SECONDS // self._seconds_per_update),
+        )
+
+    def _close_step(self, report: "_Report") -> None:
+        """Does whatever is due after the current step. A resumed run may find it half done."""
+        history, output = self.history, self.config.output
+        unreported = history.reported < history.step
+        if unreported:
+            if self._eval_steps and (self._due(self._eval_steps) or self._is_over):
+                self._evaluate()
+            if self._due(self.steps_per_epoch) or self._is_over:
+                scores = {f"val_{name}": score for name, score in self._scores.items()}
+                logs = {**rates(history.window, None), **scores}
+                self._hooks.on_epoch_end((history.step - 1) // self.steps_per_epoch, logs)
+                history.stopped_early |= bool(self._network.stop_training)
+            if self._scores or self._due(output.logging_steps) or self._is_over:
+                report.line(history.close_line(self.updater.mfu_per_token, self._scores))
+            history.reported = history.step
+
+        self.checkpoints.raise_if_failed()
+        overdue = time.monotonic() - self._saved_at > SAVE_SECONDS
+        is_due = self._due(output.save_steps) if output.save_steps else overdue
+        if is_due or self._is_over or history.best_step == history.step:
+            self._save(again=unreported)
+
+    def _due(self, period: int) -> bool:
+        return self.history.step % period == 0
+
+    def _evaluate(self) -> None:
+        assert self.validation is not None
+        history, output = self.history, self.config.output
+        self._hooks.on_test_begin()
+        self._scores = self.validation.evaluate(between_passes=self._check_stop)
+        self._hooks.on_test_end(self._scores)
+        if output.best_metric:
+            history.compare(output.best_metric, self._scores[output.best_metric])
+            if history.evaluations_since_best == output.early_stopping_patience:
+                say(f"Stopping early: {output.best_metric} was best at step {history.best_step:,}.")
+                history.stopped_early = True
+
+    def _save(self, again: bool = False) -> None:
+        history = self.history
+        if self._runtime.is_chief and (again or history.step > self._saved_step):
+            notes = dataclasses.asdict(history)
+            self.checkpoints.save(history.step, self.updater.state(), notes, history.best_step)
+        self._saved_step, self._saved_at = history.step, time.monotonic()
+
+    def _check_stop(self) -> None:
+        if number := max(self._runtime.from_each_process(self._stop.signal_number)):
+            raise StoppedError(
+                f"Stopped and saved at step {self.history.step:,}. The same command resumes.",
+                number,
+            )
+
+    def _load_best(self) -> bool:
+        history = self.history
+        wanted = self.config.output.load_best_model_at_end is not False
+        if not wanted or history.best_step in (None, history.step):
+            return False
+        self._runtime.from_each_process(0)  # the chief has committed it by now
+        if best := self.checkpoints.open(history.best_step or 0):
+            say(f"Taking the best weights, from step {best.step:,}.")
+            best.restore(self.updater.state())
+        else:
+            say("Taking the last weights in place of the best.")
+        return best is not None
+
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator["_Report"]:
+        with contextlib.ExitStack() as stack:
+            progress = stack.enter_context(Progress(self.history.step, self.total_steps))
+            sinks: list[Callable[[Any], None]] = [progress.log]
+            if self._runtime.is_chief:
+                journal = Journal(self.config.require("output_dir"), self.history.lines)
+                sinks.append(stack.enter_context(journal).write)
+            yield _Report(progress, sinks)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Report:
+    progress: Progress
+    sinks: Sequence[Callable[[Any], None]]
+
+    def line(self, line: dict[str, Any]) -> None:
+        for sink in self.sinks:
+            sink(line)
+
+
+def updates_before_next(step: int, periods: Sequence[int | None], most: float) -> int:
+    """Updates from `step` to the next multiple of any period: at least 1, and at most `most`."""
+    return int(max(1, min(most, *(period - step % period for period in periods if period))))

@@ -1,0 +1,21 @@
+"""Reads what a device says when it runs out of memory."""
+
+import re
+
+import tensorflow as tf
+
+from tpukit.devices.table import GIB
+
+_UNITS = {"K": 2**10, "M": 2**20, "G": GIB}
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether a smaller pass could help. A TPU's vmem is on-chip scratch, which it cannot."""
+    exhausted = isinstance(error, tf.errors.ResourceExhaustedError)
+    return exhausted and "memory space vmem" not in str(error)
+
+
+def excess_bytes(error: BaseException) -> float | None:
+    """By how much the program was too large, if the compiler said."""
+    found = re.search(r"Exceeded hbm capacity by ([\d.]+)([KMG])", str(error))
+    return float(found[1]) * _UNITS[found[2]] if found else None
