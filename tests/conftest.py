@@ -5,6 +5,14 @@ import pytest
 
 os.environ.update(TPU_SKIP_MDS_QUERY="1", NO_GCE_CHECK="true")  # no metadata server, ever
 
+from tpukit.devices import startup
+
+startup.load_tensorflow()
+
+from tpukit.devices import runtime  # noqa: E402
+
+runtime.connect("cpu:8")  # logical devices must exist before TensorFlow computes anything
+
 pytest_plugins = ["tests.buckets"]
 
 
@@ -14,3 +22,25 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip(f"the real data sets are not in {folder}")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path, monkeypatch):
+    """Keeps tpukit's cache out of the home folder, and leaves the Hub's where it is."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    monkeypatch.setenv("HF_HOME", os.environ.get("HF_HOME") or os.path.join(home, "huggingface"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """`tiny_model(family, head, **config)` is the folder of a small PyTorch checkpoint."""
+    import functools
+
+    from tests import tiny
+
+    @functools.cache
+    def saved(family="bert", head="", **config):
+        return tiny.save_model(tmp_path_factory.mktemp(family), family, head, **config)
+
+    return saved

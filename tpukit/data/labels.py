@@ -81,7 +81,7 @@ class LabelSurvey:
 def survey(
     chunks: Iterable[Chunk], split: Callable[[Any], Iterable[Any]] | None, skip: Iterable[str]
 ) -> LabelSurvey:
-    """Reads every label. `split` gives the several labels of one example, if it can have several."""
+    """Reads every label. `split` gives the labels of one example, if it can have several."""
     counts: Counter[str] = Counter()
     first: dict[str, tuple[str, str]] = {}
     for chunk in chunks:

@@ -1,4 +1,4 @@
-"""What a folder of prepared records holds. The manifest is written last, so it marks a whole one."""
+"""What a folder of prepared records holds. The manifest is written last, to mark a whole one."""
 
 import dataclasses
 import hashlib
@@ -89,7 +89,7 @@ class Records:
 
     @classmethod
     def open(cls, folder: str, name: str) -> "Records":
-        """Checks every shard against the manifest, since a TPU job would fail late and obscurely."""
+        """Checks every shard against the manifest, since TensorFlow would fail late."""
         manifest = Manifest.read(folder)
         paths = [storage.join(folder, shard.name) for shard in manifest.shards]
         with ThreadPoolExecutor(16) as pool:

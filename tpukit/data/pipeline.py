@@ -7,9 +7,9 @@ import tensorflow as tf
 
 from tpukit.data.manifest import Records
 from tpukit.data.packing import Batch, pack
+from tpukit.data.shards import SHUFFLE_SHARDS
 from tpukit.planner.layout import Layout
 
-SHUFFLE_SHARDS = 8  # shards that are read and permuted together
 _PREFETCH = 4
 
 Features = Mapping[str, tf.RaggedTensor]

@@ -15,6 +15,7 @@ from tpukit.data.manifest import SHARD_PREFIX, Shard
 
 SHARD_BYTES = 4 << 20
 SHARD_RECORDS = 16384
+SHUFFLE_SHARDS = 8  # how many the training pipeline reads and permutes together
 PILE_BYTES = 8 << 20  # the most that is shuffled in memory
 _PILES = 64
 

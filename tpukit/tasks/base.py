@@ -24,7 +24,7 @@ from tpukit.data.manifest import Manifest
 from tpukit.data.shards import Columns
 from tpukit.data.tokenizing import Tokenizing
 from tpukit.errors import UsageError
-from tpukit.models.spec import Architecture
+from tpukit.models.spec import SPAN, TOKEN, Architecture
 from tpukit.planner.workload import Workload
 
 if TYPE_CHECKING:
@@ -97,6 +97,11 @@ class Task(abc.ABC):
             return Workload(lengths)
         scored, tokens = (sum(k * n for k, n in each.items()) for each in (positions, lengths))
         return Workload(lengths, scored / tokens, max(1, *positions))
+
+    def full_workload(self) -> Workload:
+        """The most that the data could ask for."""
+        length = self.tokenizing.max_length
+        return self.workload({length: 1}, {length: 1} if self.head in (TOKEN, SPAN) else {})
 
     # In the pipeline and the step.
 

@@ -16,7 +16,7 @@ class Inference:
     def __init__(self, step: InferenceStep, records: Records) -> None:
         self.step, self.records = step, records
         feed = pipeline.Feed(records, step.layout, step.task.targets(records.manifest))
-        self._passes = pipeline.distribute(step.runtime.strategy, feed.inference)
+        self.passes = pipeline.distribute(step.runtime.strategy, feed.inference)
 
     def evaluate(self, between_passes: Callable[[], None] = lambda: None) -> dict[str, float]:
         task, totals = self.step.task, np.zeros(2)
@@ -40,7 +40,7 @@ class Inference:
     ) -> Iterator[np.ndarray]:
         """Packing reorders the examples of a window, so each window is collected and sorted."""
         first, window = 0, []
-        for packed in self._passes:
+        for packed in self.passes:
             between_passes()
             result = {name: x.numpy() for name, x in self.step.run(packed).items()}
             totals += result["totals"].sum(axis=0)

@@ -52,7 +52,7 @@ class Loop:
         )
 
     def run(self) -> dict[str, float]:
-        """Trains to the end, leaves the weights to export in the network, and returns its scores."""
+        """Trains to the end. Returns the scores of the weights that it leaves in the network."""
         history = self.history
         self._network.stop_training = False
         with self._stop.listening(), self._reporting() as report:
@@ -91,8 +91,8 @@ class Loop:
         if report["diverged"]:
             span = f"{history.step + 1:,}" + (f" to {history.step + updates:,}" * (updates > 1))
             raise DivergedError(
-                f"The loss or its gradient stopped being finite at step {span}. That update reached "
-                "neither the weights nor a checkpoint. Try a lower --learning_rate, or warmup."
+                f"The loss or its gradient stopped being finite at step {span}. That update "
+                "reached neither the weights nor a checkpoint. Try a lower --learning_rate."
             )
         self._seconds_per_update = seconds / updates
         history.add(updates, report, seconds)

@@ -1,0 +1,186 @@
+"""`tpukit plan`: whether a job fits and how it would run, from the model's config alone."""
+
+import dataclasses
+import math
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from tpukit.config import RECOMPUTE_POLICIES, Config
+from tpukit.data.chunk import Chunk
+from tpukit.data.manifest import Manifest
+from tpukit.data.shards import SHARD_BYTES, SHUFFLE_SHARDS
+from tpukit.devices import host, table
+from tpukit.devices.table import GIB, Accelerator
+from tpukit.errors import UsageError
+from tpukit.jobs.job import Input, Job
+from tpukit.planner import report, speed
+from tpukit.planner.search import Candidate, Planner
+from tpukit.tasks import Task
+
+ASSUMED_EFFICIENCY = 0.4  # of the roofline; good encoder training reaches 0.3 to 0.6
+SAMPLE_TOKENS = 1_000_000
+_PROCESS_GIB = 1.5  # Python, TensorFlow, the tokenizer and the compiler
+
+
+@dataclasses.dataclass
+class Sample:
+    """The lengths of the training data, or of its start."""
+
+    lengths: Counter[int] = dataclasses.field(default_factory=Counter)
+    positions: Counter[int] = dataclasses.field(default_factory=Counter)
+    truncated: int = 0
+    complete: bool = False
+
+
+def plan(config: Config, train_data: Any = None) -> dict[str, Any]:
+    job = Job(config)
+    has_data = train_data is not None or config.data.train_files is not None
+    sample = _sample(job, job.find("train_files", train_data)) if has_data else None
+    task, planner = planner_for(job, sample)
+    chosen = planner.choose()
+    examples = config.plan.num_examples
+    if sample and sample.complete and not examples:
+        examples = sample.lengths.total()
+
+    device, layout = planner.device, chosen.layout
+    steps = config.maths.total_steps(examples) if examples else config.maths.max_steps
+    seconds = chosen.work.seconds / ASSUMED_EFFICIENCY
+    state = 3 * 4 * planner.model.trained_parameters  # copied to the host for each checkpoint
+    shuffle = 4 * SHUFFLE_SHARDS * SHARD_BYTES  # two groups of shards, as strings and as tensors
+    result = {
+        **_describe(chosen, planner),
+        "model": job.source.location,
+        "parameters": planner.model.parameters,
+        "task": task.name,
+        "accelerator": device.name,
+        "available_gib": round(device.memory_gib, 2),
+        "replicas": device.replicas,
+        "batch_size": layout.batch_size,
+        "max_seq_length": task.tokenizing.max_length,
+        "row_length": layout.row_length,
+        "precision": layout.precision,
+        "packing": layout.packing,
+        "memory_gib": {
+            name: round(size / GIB, 3)
+            for name, size in {**vars(chosen.memory), "headroom": chosen.memory.headroom}.items()
+        },
+        "alternatives": [_describe(each, planner) for each in _alternatives(planner, chosen)],
+        "host_gib": round(_PROCESS_GIB + (state + shuffle) / GIB, 1),
+        "examples": examples,
+        "updates": steps,
+        "seconds_per_update": seconds if device.known_speed else None,
+        "seconds": seconds * steps if device.known_speed and steps else None,
+        "assumed_efficiency": ASSUMED_EFFICIENCY,
+        "data": _describe_data(sample, planner) if sample else None,
+    }
+    if not chosen.fits:
+        nearest = _nearest_fit(planner)
+        result["nearest_fit"] = _describe(nearest, planner) if nearest.fits else None
+        result["advice"] = None if nearest.fits else report.nothing_fits(planner, nearest)
+    return result
+
+
+def planner_for(job: Job, sample: Sample | None = None) -> tuple[Task, Planner]:
+    """Without a sample, every example is taken to be as long as it may be."""
+    config = job.config
+    sized_by_tokenizer = config.model.from_scratch and config.model.tokenizer
+    task = job.task if sample or sized_by_tokenizer else job.task_with(None)
+    task.settle(None)
+    longest = task.tokenizing.max_length
+    if sample is None:
+        workload = task.full_workload()
+    else:  # the rest of the data may hold an example of any length
+        lengths = sample.lengths if sample.complete else {longest: 0, **sample.lengths}
+        workload = task.workload(lengths, sample.positions)
+    batch_size = config.maths.batch_size
+    return task, Planner(task.architecture, workload, _device(config), batch_size, config.mechanics)
+
+
+def _device(config: Config) -> Accelerator:
+    name, memory = config.plan.accelerator, config.plan.device_memory_gib
+    if name is None and memory is None:
+        raise UsageError(
+            "Name the device with --accelerator (v3-8, v5e-8, a100-40, t4, rtx2060x2, cpu, ...), "
+            "or give its --device_memory_gib."
+        )
+    if name == "cpu":
+        here = host.cpu()
+        return dataclasses.replace(here, memory_gib=memory or here.memory_gib)
+    return table.lookup(name or "gpu", memory)
+
+
+def _sample(job: Job, found: Input) -> Sample:
+    if found.source is None:
+        manifest = Manifest.read(found.folder or "")
+        truncated = manifest.counts.get("truncated", 0)
+        return Sample(Counter(manifest.lengths), Counter(manifest.positions), truncated, True)
+
+    sample = Sample()
+    counts: Counter[str] = Counter()
+    chunks: Iterator[Chunk] = (dataclasses.replace(c, labels=None) for c in found.source.chunks())
+    for examples in job.task.encode(chunks, None, counts):
+        sample.lengths.update(map(len, examples["input_ids"]))
+        sample.positions.update(map(len, examples.get("positions", ())))
+        if sum(map(math.prod, sample.lengths.items())) > SAMPLE_TOKENS:
+            break
+    else:
+        sample.complete = True
+    if not sample.lengths:
+        raise UsageError(f"{found.source.name} holds no examples.")
+    sample.truncated = counts["truncated"]
+    return sample
+
+
+def _describe(candidate: Candidate, planner: Planner) -> dict[str, Any]:
+    fastest = planner.freed("micro_batch_size", "recompute").candidates()[0]
+    layout = candidate.layout
+    return {
+        "fits": candidate.fits,
+        "needed_gib": round(candidate.memory.needed / GIB, 2),
+        "micro_batch_size": layout.micro_batch_size,
+        "accumulation_steps": layout.max_passes,
+        "mean_passes": round(candidate.work.passes, 2),
+        "recompute": layout.recompute,
+        "precision": layout.precision,
+        "relative_flops": round(candidate.work.flops / fastest.work.flops, 3),
+        "relative_time": round(candidate.work.seconds / fastest.work.seconds, 3),
+    }
+
+
+def _alternatives(planner: Planner, chosen: Candidate) -> list[Candidate]:
+    """The best of each recompute policy, the whole batch in one pass, and the least memory."""
+    candidates = planner.freed("micro_batch_size", "recompute").candidates()
+    groups = [
+        *([c for c in candidates if c.fits and c.layout.recompute == p] for p in RECOMPUTE_POLICIES),
+        [c for c in candidates if c.layout.max_passes == 1 and c.layout.recompute == "none"],
+        sorted(candidates, key=lambda candidate: candidate.memory.needed),
+    ]
+    picked = {group[0].layout: group[0] for group in groups if group}
+    return [candidate for layout, candidate in picked.items() if layout != chosen.layout]
+
+
+def _nearest_fit(planner: Planner) -> Candidate:
+    """Gives up as few of the user's settings as it can."""
+    flags = ("micro_batch_size", "recompute", "precision")
+    choices = [planner.freed(*flags[:number]).choose() for number in (1, 2, 3)]
+    return next((choice for choice in choices if choice.fits), choices[-1])
+
+
+def _describe_data(sample: Sample, planner: Planner) -> dict[str, Any]:
+    layout, examples = planner.choose().layout, sample.lengths.total()
+    packed = speed.work(planner.model, layout, planner.workload, planner.device)
+    longer = {
+        limit: sum(n for length, n in sample.lengths.items() if length > limit) / examples
+        for limit in (64, 128, 256, 384)
+        if limit < max(sample.lengths)
+    }
+    return {
+        "sampled_examples": examples,
+        "complete": sample.complete,
+        "mean_length": round(planner.workload.mean_length, 1),
+        "longest": max(sample.lengths),
+        "truncated_share": sample.truncated / examples,
+        "share_longer_than": longer,
+        "packing_gain": round(math.ceil(layout.batch_size / layout.replicas) / packed.rows, 2),
+    }
