@@ -10,6 +10,7 @@ from tools.launcher import CHECKOUT
 from tools.launcher.vm import Tpu
 from tpukit import storage
 from tpukit.config import Config
+from tpukit.data.readers import patterns_in
 from tpukit.devices import table
 from tpukit.errors import UsageError
 
@@ -91,17 +92,11 @@ def read_variables(names: list[str]) -> dict[str, str]:
 
 def extras(config: Config) -> list[str]:
     """The optional dependencies that the job needs."""
-    return ["tfds"] if any(source.startswith("tfds:") for _, source in _data(config)) else []
+    return ["tfds"] if any(files.startswith("tfds:") for files in _data(config).values()) else []
 
 
-def _data(config: Config) -> list[tuple[str, str]]:
-    """Each (flag, source) in the comma lists, without the `input_ids=` before an array."""
-    return [
-        (name, re.sub(r"^\w+=", "", source.strip()))
-        for name in ("train_files", "test_files")
-        for source in (config.options()[name] or "").split(",")
-        if source.strip()
-    ]
+def _data(config: Config) -> dict[str, str]:
+    return {name: config.options()[name] or "" for name in ("train_files", "test_files")}
 
 
 def _inputs(config: Config) -> list[tuple[str, str]]:
@@ -109,7 +104,7 @@ def _inputs(config: Config) -> list[tuple[str, str]]:
     models = [(name, config.options()[name]) for name in ("model", "tokenizer")]
     return [
         *((name, path) for name, path in models if path and not _is_hub_id(path)),
-        *((name, path) for name, path in _data(config) if not path.startswith("tfds:")),
+        *((name, path) for name, files in _data(config).items() for path in patterns_in(files)),
     ]
 
 

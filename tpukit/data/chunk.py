@@ -9,18 +9,44 @@ import numpy as np
 
 @dataclasses.dataclass(frozen=True)
 class Columns:
-    """Which parts of the input to read. Whatever is left empty is recognised by its name."""
+    """Which parts of the input to read. Whatever is left empty is recognised by its name.
+
+    Attributes:
+        text: One column or two.
+        label: One column or, where `form` is "set", several of 0 and 1 with commas between them.
+        feature_names: (ours, theirs), for tokenized input.
+        remembered: A trained model's columns, which are preferred where the input has them.
+        form: What the task takes as the label of an example:
+            "class": a name or a number.
+            "number": a number, or its text.
+            "set": a tuple of names or ids, maybe empty.
+            "tags": a tuple with a tag for each word, or an id for each token. A text is a list
+                of words.
+            "answers": a tuple of (first character, text), empty if there is no answer. The texts
+                are the questions and their contexts.
+            "none": nothing.
+        ids: The column that identifies a question.
+    """
 
     text: tuple[str, ...] = ()
     label: str | None = None
-    feature_names: tuple[tuple[str, str], ...] = ()  # (ours, theirs), for tokenized input
-    remembered: "Columns | None" = None  # A trained model's: preferred where the input has them.
+    feature_names: tuple[tuple[str, str], ...] = ()
+    remembered: "Columns | None" = None
+    form: str = "class"
+    ids: str | None = None
+
+    @property
+    def label_names(self) -> list[str]:
+        if self.label is None:
+            return []
+        return list(map(str.strip, self.label.split(","))) if self.form == "set" else [self.label]
 
     @property
     def names(self) -> list[str]:
         """Each column that these name, once."""
-        label = [] if self.label is None else [self.label]
-        return list(dict.fromkeys([*self.text, *dict(self.feature_names).values(), *label]))
+        features = dict(self.feature_names).values()
+        ids = [] if self.ids is None else [self.ids]
+        return list(dict.fromkeys([*self.text, *features, *self.label_names, *ids]))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,20 +57,24 @@ class Chunk:
         source: The file, or a description of data in memory.
         unit: What `numbers` count: "line", "row", "record" or "file".
         numbers: Each example's place in `source`, from 1.
-        texts: One column of strings, or two for pairs.
+        texts: One column of strings, two for pairs, or one of lists of words.
         tokens: `input_ids` and, where the input has them, `attention_mask` and
             `token_type_ids`. Each is a 2-D array or a list of rows, unchecked and maybe padded.
-        labels: The values as they were found, or None where the input has no labels.
+            Input that is already masked adds `masked_lm_positions`, `masked_lm_ids` and
+            `masked_lm_weights`, which have a length of their own.
+        labels: In the form that `columns` names, or None where the input has no labels.
         columns: The columns that were read, so that a trained model can ask for them again.
+        ids: The id of each question, where the input has them.
     """
 
     source: str
     unit: str
     numbers: Sequence[int]
-    texts: tuple[list[str], ...] = ()
+    texts: tuple[list[Any], ...] = ()
     tokens: Mapping[str, np.ndarray | list[Sequence[int]]] = dataclasses.field(default_factory=dict)
     labels: Sequence[Any] | None = None
     columns: Columns = Columns()
+    ids: Sequence[Any] | None = None
 
     def __len__(self) -> int:
         return len(self.numbers)

@@ -46,16 +46,29 @@ def test_remembered_columns_are_a_preference_and_flags_are_strict():
     trained = Columns(text=("title", "body"), label="stars")
     names = ["text", "label", "body", "title", "stars"]
     assert select("a", names, Columns(remembered=trained)) == trained
-    assert select("a", names[:3], Columns(remembered=trained)) == Columns(("text",), "label")
+    other = Columns(remembered=Columns(text=("title",), label="stars"))
+    assert select("a", names[:3], other) == Columns(("text",), "label")
     assert select("a", names, Columns(label="label", remembered=trained)).label == "label"
     with pytest.raises(UsageError, match="a has no column 'stars', which --label_column names"):
         select("a", names[:3], trained)
 
 
 @pytest.mark.parametrize(
+    ("trained", "found"), [("title body", "text"), ("body", "premise hypothesis")]
+)
+def test_one_text_never_stands_in_for_a_pair_unasked(trained, found):
+    remembered, names = Columns(text=tuple(trained.split())), tuple(found.split())
+    with pytest.raises(UsageError, match=r"trained on .*'body'.*--text_columns"):
+        select("a", names, Columns(remembered=remembered))
+    assert select("a", names, Columns(text=names, remembered=remembered)).text == names
+
+
+@pytest.mark.parametrize(
     ("asked", "message"),
     [
         (Columns(text=("x", "y", "z")), "one column or two"),
+        (Columns(text=("x", "y"), form="tags"), "one column for tagging"),
+        (Columns(text=("x",), form="answers"), "the question and then its context"),
         (Columns(text=("x",), label="x"), "which is the text"),
         (Columns(text=("4",)), "no column '4', which --text_columns names"),
         (Columns(text=("z",)), "has the columns 'z', 'z'"),

@@ -1,10 +1,13 @@
 """Public data sets, as they were published, against the counts in their SOURCES.md."""
 
 import collections
+import itertools
 
 import pytest
 
 from tpukit.data import tfrecord
+from tpukit.data.chunk import Columns
+from tpukit.data.readers import open_source
 
 SICK = ("NEUTRAL", "ENTAILMENT", "CONTRADICTION")
 
@@ -62,3 +65,40 @@ def test_mrpc_keeps_every_quote(read, shared_data, name):
 def test_wikitext(read, shared_data, name, lines, words):
     texts = [text for (text,) in read(shared_data / "wikitext2" / name)]
     assert (len(texts), sum(len(text.split()) for text in texts)) == (lines, words)
+
+
+@pytest.mark.parametrize(
+    ("name", "sentences", "words", "entities"),
+    [
+        ("wnut17train.conll", 3_394, 62_730, (221, 140, 264, 548, 660, 142)),
+        ("emerging.dev.conll", 1_009, 15_733, (34, 105, 39, 74, 470, 114)),
+        ("emerging.test.annotated", 1_287, 23_394, (66, 142, 165, 150, 429, 127)),
+    ],
+)
+def test_wnut(read, shared_data, name, sentences, words, entities):
+    texts, tags = zip(*read(shared_data / "wnut17" / name, form="tags"), strict=True)
+    starts = collections.Counter(tag for tag in itertools.chain(*tags) if tag.startswith("B-"))
+    assert (len(texts), sum(map(len, texts))) == (sentences, words)
+    assert tuple(count for _, count in sorted(starts.items())) == entities
+
+
+def test_xquad(shared_data):
+    chunks = list(
+        open_source(shared_data / "xquad/xquad.en.json", Columns(form="answers")).chunks()
+    )
+    assert len({each for chunk in chunks for each in chunk.ids}) == 1_190
+    assert len({context for chunk in chunks for context in chunk.texts[1]}) == 240
+    assert [len(answers) for chunk in chunks for answers in chunk.labels] == [1] * 1_190
+
+
+def test_sick_relatedness(read, shared_data):
+    scores = [float(row[-1]) for row in read(shared_data / "sick/SICK_train.txt", form="number")]
+    assert (len(scores), min(scores), max(scores)) == (4_500, 1, 5)
+
+
+def test_masked_records(shared_data):
+    path = shared_data / "tfrecord_google_bert/tf_examples.tfrecord"
+    (chunk,) = open_source(path, Columns(form="none")).chunks()
+    weights = chunk.tokens["masked_lm_weights"]
+    assert (chunk.labels, weights.dtype.kind, weights.sum()) == (None, "i", 922)
+    assert chunk.tokens["masked_lm_positions"].shape == chunk.tokens["masked_lm_ids"].shape

@@ -9,7 +9,7 @@ import pytest
 
 from tpukit import storage
 from tpukit.data.chunk import Columns
-from tpukit.data.readers import open_source
+from tpukit.data.readers import open_source, patterns_in
 from tpukit.errors import UsageError
 
 
@@ -104,3 +104,16 @@ def test_importing_the_readers_loads_no_heavy_library():
     heavy = {"tensorflow", "pyarrow", "pandas", "datasets"}
     code = f"import sys, tpukit.data.readers; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "patterns"),
+    [
+        (" a.csv, gs://b/*.tsv,", ["a.csv", "gs://b/*.tsv"]),
+        ("input_ids=a.npy,labels = b.npy", ["a.npy", "b.npy"]),
+        ("year=2024/a.csv", ["year=2024/a.csv"]),
+        ("tfds:glue/mrpc:train", []),
+    ],
+)
+def test_the_patterns_of_a_flag(files, patterns):
+    assert patterns_in(files) == patterns

@@ -58,3 +58,15 @@ def test_a_bad_value_is_named_with_its_place(read, column, value, message):
     good = {"text": "fine", "label": 0, "input_ids": [1]}[column]
     with pytest.raises(UsageError, match=f"the dict, row 2: '{column}' is .*{message}"):
         read({"text": ["a", "b"], column: [good, value]})
+
+
+def test_a_number_is_never_taken_for_a_one_hot_row(read):
+    data = {"text": ["a", "b", "c"], "score": [" 4.5", np.array([0.25]), None]}
+    assert read(data, form="number") == [("a", "4.5"), ("b", 0.25), ("c", None)]
+    with pytest.raises(UsageError, match=r"row 1: 'score' is \[0, 1\], but it must be one number"):
+        read({"text": ["a"], "score": [[0, 1]]}, form="number")
+
+
+def test_a_corpus_goes_by_any_name_and_its_labels_are_not_read(read, write):
+    assert read({"text": ["a"], "label": [{}]}, form="none", label="absent") == [("a",)]
+    assert read(write("wiki.train.raw", "one\n\ntwo\n"), form="none") == [("one",), ("two",)]

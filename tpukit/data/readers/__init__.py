@@ -4,6 +4,7 @@ Each format is opened as a `Table` of named columns. From there on everything is
 chooses what to read, and `table` checks the values and cuts them into chunks.
 """
 
+from tpukit.data.readers.patterns import patterns_in
 from tpukit.data.readers.source import Source, open_source
 
-__all__ = ["Source", "open_source"]
+__all__ = ["Source", "open_source", "patterns_in"]

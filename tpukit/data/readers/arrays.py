@@ -22,7 +22,8 @@ def open_arrays(paths: Mapping[str, str], asked: Columns) -> Iterator[Table]:
     """Opens one .npy file for each column."""
     source = ",".join(paths.values())
     names = list(paths)
-    if unread := [name for name in names if name not in select(source, names, asked).names]:
+    known = {*select(source, names, asked).names, "labels"}
+    if unread := [name for name in names if name not in known]:
         raise UsageError(
             f"{source}: no array is called {listed(unread)}. "
             "The names are input_ids, attention_mask, token_type_ids and labels."

@@ -1,6 +1,7 @@
 """Parquet files, and the Arrow batches that they and Hugging Face Datasets are read in."""
 
 import contextlib
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -30,7 +31,7 @@ def open_parquet(path: str, asked: Columns) -> Iterator[Table]:
                 )
                 yield from arrow_rows(batches, wanted)
 
-        yield Table(path, "row", file.schema_arrow.names, rows)
+        yield Table(path, "row", file.schema_arrow.names, rows, classes_in(file.schema_arrow))
 
 
 def arrow_rows(batches: Iterable[Any], wanted: Sequence[str]) -> Iterator[Row]:
@@ -39,6 +40,17 @@ def arrow_rows(batches: Iterable[Any], wanted: Sequence[str]) -> Iterator[Row]:
         columns = [_values(batch.column(name)) for name in wanted]
         yield from enumerate(zip(*columns, strict=True), done + 1)
         done += batch.num_rows
+
+
+def classes_in(schema: Any) -> dict[str, list[str]]:
+    """The names that Hugging Face's datasets noted for each column of lists of class ids."""
+    notes = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    classes = {}
+    for column, feature in (notes.get("info", {}).get("features") or {}).items():
+        item = feature[0] if isinstance(feature, list) else feature.get("feature")
+        if isinstance(item, dict) and item.get("_type") == "ClassLabel":
+            classes[column] = item["names"]
+    return classes
 
 
 def _values(column: Any) -> list[Any]:

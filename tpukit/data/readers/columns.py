@@ -1,7 +1,10 @@
 """Decides which columns to read: by flag, then as the model was trained, then by name."""
 
+import dataclasses
+import functools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from tpukit.data.chunk import Columns
 from tpukit.errors import UsageError
@@ -18,21 +21,47 @@ _TEXT: _Tiers = (
     ),
     ("review", "reviewtext", "tweet", "comment", "commenttext", "content", "message", "utterance"),
 )
-_LABEL: _Tiers = (
-    ("label", "labels", "labelid", "labelids", "goldlabel", "target", "class"),
+_LABELS = ("label", "labels", "labelid", "labelids", "goldlabel", "target")
+_CLASS: _Tiers = (
+    (*_LABELS, "class"),
     ("entailmentjudgment", "isduplicate", "quality", "sentiment", "category", "intent", "score"),
 )
+_SCORES = ("score", "relatednessscore", "similarityscore", "relatedness", "similarity")
 _FEATURES: dict[str, _Tiers] = {
     "input_ids": (("inputids",), ("inputwordids", "tokenids"), ("ids",)),
     "attention_mask": (("attentionmask",), ("attentionmasks", "inputmask"), ("mask", "masks")),
     "token_type_ids": (("tokentypeids",), ("segmentids", "inputtypeids", "typeids")),
 }
-_KNOWN = {
-    key
-    for tiers in (_TEXT, _LABEL, *_FEATURES.values())
-    for tier in tiers
-    for entry in tier
-    for key in entry.split()
+_MASKED = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")  # google-research/bert's
+_QUESTION_ID: _Tiers = (("id",), ("qid", "questionid", "qasid"))
+
+
+class _Form(NamedTuple):
+    """The names that a form of label goes with, and the numbers of text columns that it takes."""
+
+    text: _Tiers
+    label: _Tiers
+    counts: tuple[int, ...] = (1, 2)
+    takes: str = "one column or two"
+
+
+_FORMS = {
+    "class": _Form(_TEXT, _CLASS),
+    "number": _Form(_TEXT, (_LABELS, _SCORES, ("rating", "stars"))),
+    "set": _Form(_TEXT, ((*_LABELS, "targets"), ("tags", "categories", "classes", "topics"))),
+    "tags": _Form(
+        (("tokens", "words"), ("text", "sentence", "token", "word")),
+        (_LABELS, ("nertags", "tags"), ("nertag", "tag", "ner"), ("postags", "upos")),
+        (1,),
+        "one column for tagging",
+    ),
+    "answers": _Form(
+        (("question context",), ("question passage",)),
+        (("answers",),),
+        (2,),
+        "the question and then its context",
+    ),
+    "none": _Form(_TEXT, ()),
 }
 # Unlike "question" or "target", these are nobody's class name.
 _NEVER_VALUES = {key for entry in _TEXT[0] for key in entry.split()} - {"question"} | {"label"}
@@ -45,57 +74,80 @@ def select(source: str, names: Sequence[str], asked: Columns) -> Columns:
 
     The label is None where no single column is obviously it, since not every command needs one.
     """
-    header = _Header(source, names)
+    header, form = _Header(source, names), _FORMS[asked.form]
     remembered = asked.remembered or Columns()
     renamed = dict(asked.feature_names)
-    label = renamed.pop("labels", None) or renamed.pop("label", None)
+    label = _label(header, asked, renamed.pop("labels", None) or renamed.pop("label", None))
     if unknown := renamed.keys() - _FEATURES.keys():
         raise UsageError(
             f"--feature_names cannot set {listed(sorted(unknown))}. Write ours=theirs, where ours "
             f"is one of {', '.join(_FEATURES)} and labels."
         )
-    if len(asked.text) > 2:
-        raise UsageError(f"--text_columns takes one column or two, not {listed(asked.text)}.")
+    if asked.text and len(asked.text) not in form.counts:
+        raise UsageError(f"--text_columns takes {form.takes}, not {listed(asked.text)}.")
 
-    if asked.label is not None:
-        label = header.require(asked.label, "--label_column")
-    elif label is not None:
-        label = header.require(label, "--feature_names")
-    else:
-        label = header.find(remembered.label) or header.recognise_one(_LABEL)
-
-    features = {}
-    for ours, tiers in _FEATURES.items():
-        theirs = header.find(dict(remembered.feature_names).get(ours))
-        if ours in renamed:
-            theirs = header.require(renamed[ours], "--feature_names")
-        if theirs := theirs or header.recognise_one(tiers):
-            features[ours] = theirs
-
+    features = {} if asked.form == "answers" else _features(header, asked, renamed)
     text = tuple(header.require(name, "--text_columns") for name in asked.text)
     if not text and not renamed:
         text = header.find_all(remembered.text)
     # Beside a text column, "ids" are the rows' own.
     if not text and _key(features.get("input_ids", "ids")) == "ids" and not renamed:
-        text = header.recognise(_TEXT)
+        text = header.recognise(form.text)
+        if text and form.label and len(remembered.text) not in (0, len(text)):
+            raise UsageError(
+                f"{source}: the model was trained on {listed(remembered.text)}, but the text here "
+                f"seems to be {listed(text)}. Its columns are {listed(names)}. Name the ones to "
+                "read with --text_columns."
+            )
     if label in text:
         if asked.label is not None:
             raise UsageError(f"{source}: --label_column names {label!r}, which is the text.")
         label = None
     if text:
-        return Columns(text=text, label=label)
+        ids = header.recognise_one(_QUESTION_ID) if asked.form == "answers" else None
+        return Columns(text, label, form=asked.form, ids=ids)
     if "input_ids" in features:
-        return Columns(label=label, feature_names=tuple(features.items()))
+        return Columns((), label, tuple(features.items()), form=asked.form)
+    for_ids = " For token ids, use --feature_names=input_ids=NAME." * (asked.form != "answers")
     raise UsageError(
         f"{source}: cannot tell which column holds the text. Its columns are {listed(names)}. "
-        "Name one or two with --text_columns, and the label with --label_column (0-based numbers "
-        "if there is no header). For token ids, use --feature_names=input_ids=NAME."
+        f"--text_columns takes {form.takes}, and --label_column the label (0-based numbers if "
+        f"there is no header).{for_ids}"
     )
 
 
-def describe(names: Sequence[str]) -> str:
+def _label(header: "_Header", asked: Columns, renamed: str | None) -> str | None:
+    if asked.form == "none":
+        return None
+    if asked.label is not None:
+        found = tuple(header.require(name, "--label_column") for name in asked.label_names)
+    elif renamed is not None:
+        found = (header.require(renamed, "--feature_names"),)
+    else:
+        trained = dataclasses.replace(asked.remembered or Columns(), form=asked.form)
+        found = header.find_all(trained.label_names) or header.recognise(_FORMS[asked.form].label)
+    if asked.form == "set" and any("," in name for name in found):
+        raise UsageError(f"A column of labels cannot have a comma in its name: {listed(found)}.")
+    return ",".join(found) if found else None
+
+
+def _features(header: "_Header", asked: Columns, renamed: Mapping[str, str]) -> dict[str, str]:
+    remembered = dict((asked.remembered or Columns()).feature_names)
+    features = {}
+    for ours, tiers in _FEATURES.items():
+        theirs = header.find(remembered.get(ours))
+        if ours in renamed:
+            theirs = header.require(renamed[ours], "--feature_names")
+        if theirs := theirs or header.recognise_one(tiers):
+            features[ours] = theirs
+    if asked.form == "none":
+        features.update(zip(_MASKED, header.find_all(_MASKED), strict=False))
+    return features
+
+
+def describe(names: Sequence[str], form: str = "class") -> str:
     """Lists `names` for a message about a missing label, with the cause if there are rivals."""
-    rivals = _Header("", names).candidates(_LABEL)
+    rivals = _Header("", names).candidates(_FORMS[form].label)
     return listed(names) + (f" (the label could be {listed(rivals)})" if len(rivals) > 1 else "")
 
 
@@ -110,8 +162,14 @@ def count_names(cells: Iterable[str], asked: Columns) -> int:
     given = asked.names + (asked.remembered or Columns()).names
     known = _NEVER_VALUES
     if not is_numbered(asked):
-        known = _KNOWN | {_key(name) for name in given if not name.isdecimal()}
+        known = _known(asked.form) | {_key(name) for name in given if not name.isdecimal()}
     return len(known.intersection(map(_key, cells)))
+
+
+@functools.cache
+def _known(form: str) -> set[str]:
+    roles = (_FORMS[form].text, _FORMS[form].label or _CLASS, *_FEATURES.values())
+    return {key for tiers in roles for tier in tiers for entry in tier for key in entry.split()}
 
 
 def listed(names: Sequence[str]) -> str:

@@ -8,14 +8,17 @@ from contextlib import AbstractContextManager
 
 from tpukit import storage
 from tpukit.data.chunk import Columns
-from tpukit.data.readers import arrays, arrow, delimited, json_rows, records, text
+from tpukit.data.readers import arrays, arrow, conll, delimited, json_rows, records, text
 from tpukit.data.readers.table import Table
 from tpukit.errors import UsageError
 
-READERS: dict[str, Callable[[str, Columns], AbstractContextManager[Table]]] = {
+Reader = Callable[[str, Columns], AbstractContextManager[Table]]
+
+READERS: dict[str, Reader] = {
     ".csv": functools.partial(delimited.open_delimited, delimiter=","),
     ".tsv": functools.partial(delimited.open_delimited, delimiter="\t"),
     ".txt": text.open_lines,
+    ".conll": conll.open_conll,
     ".json": json_rows.open_json,
     ".jsonl": json_rows.open_json,
     ".ndjson": json_rows.open_json,
@@ -31,8 +34,8 @@ _CLUTTER = re.compile(
 _SPLIT = re.compile(r"(?<![a-z])(train|dev|val|eval|test)(?:ing|id|idation)?(?![a-z])")
 
 
-def format_of(path: str) -> str:
-    """Returns the key of the reader for `path`. Records go by any name."""
+def format_of(path: str, form: str) -> str:
+    """Returns the key of the reader for `path`. Records, CoNLL and a corpus go by any name."""
     if known := _format_by_name(path):
         return known
     if _plain_name(path).endswith(".npy"):
@@ -41,10 +44,16 @@ def format_of(path: str) -> str:
         )
     if records.holds_records(path):
         return ".tfrecord"
+    if form in ("tags", "none"):
+        return ".txt"
     raise UsageError(
         f"{path}: unknown format. It is not a TFRecord file, and its name does not end in "
         f"{', '.join(READERS)} (before any .gz). Rename or convert it."
     )
+
+
+def reader(kind: str, form: str) -> Reader:
+    return conll.open_tagged if form == "tags" and kind in (".txt", ".tsv") else READERS[kind]
 
 
 def folder_contents(folder: str) -> list[str]:

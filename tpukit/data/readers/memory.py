@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tpukit.data.readers.arrow import arrow_rows
+from tpukit.data.readers.arrow import arrow_rows, classes_in
 from tpukit.data.readers.columns import listed
 from tpukit.data.readers.table import CHUNK_EXAMPLES, Row, Table
 from tpukit.errors import UsageError
@@ -30,7 +30,8 @@ def _dataset_table(source: str, dataset: Any) -> Table:
     def rows(wanted: Sequence[str]) -> Iterator[Row]:
         return arrow_rows(dataset.with_format("arrow").iter(CHUNK_EXAMPLES), wanted)
 
-    return Table(source, "row", dataset.column_names, rows)
+    classes = classes_in(dataset.features.arrow_schema)
+    return Table(source, "row", dataset.column_names, rows, classes)
 
 
 def _column_table(source: str, items: Sequence[tuple[str, Any]]) -> Table:

@@ -57,7 +57,7 @@ def _value(feature: Any) -> Any:
         return None
     values = getattr(feature, kind).value[:]
     if kind == "bytes_list":
-        return values[0].decode() if len(values) == 1 else values
+        return values[0].decode() if len(values) == 1 else [each.decode() for each in values]
     if kind == "int64_list" and len(values) > 1:
         return np.fromiter(values, np.int64, len(values))
     return values

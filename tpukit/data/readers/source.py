@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import hashlib
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -14,10 +13,9 @@ from tpukit import storage
 from tpukit.data.chunk import Chunk, Columns
 from tpukit.data.readers import arrays, formats, memory, records, text, tfds
 from tpukit.data.readers.columns import describe, select
+from tpukit.data.readers.patterns import named_patterns
 from tpukit.data.readers.table import Table, read_chunks
 from tpukit.errors import UsageError
-
-_NAMED_ARRAY = re.compile(r"(\w+)\s*=\s*(.+\.npy(?:\.gz)?)")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +53,7 @@ class Source:
         for part in self._parts():
             with part.open() as table:
                 if table.names:
-                    found = describe(table.names)
+                    found = describe(table.names, self._columns.form)
                     if select(table.source, table.names, self._columns).label is None:
                         break
         return found
@@ -88,16 +86,16 @@ def open_source(data: Any, columns: Columns, default_split: str = "train") -> So
 
 
 def _path_parts(spec: str, columns: Columns) -> list[_Part]:
-    patterns = [pattern.strip() for pattern in spec.split(",") if pattern.strip()]
+    patterns = named_patterns(spec)
     if not patterns:
         raise UsageError(f"{spec!r} names no data. Give a file, a folder, a glob or a list.")
-    named = {match[1]: match[2] for match in map(_NAMED_ARRAY.fullmatch, patterns) if match}
+    named = {name: pattern for name, pattern in patterns if name}
     if named:
         if len(named) < len(patterns):
             raise UsageError(f"{spec}: give each array once, as NAME=FILE.npy, and no other files.")
         return _array_parts(named, columns)
     parts = []
-    for path in [path for pattern in patterns for path in storage.glob(pattern)]:
+    for path in [path for _, pattern in patterns for path in storage.glob(pattern)]:
         parts += (
             _folder_parts(path, columns) if storage.is_folder(path) else [_file_part(path, columns)]
         )
@@ -105,15 +103,14 @@ def _path_parts(spec: str, columns: Columns) -> list[_Part]:
 
 
 def _file_part(path: str, columns: Columns) -> _Part:
-    kind = formats.format_of(path)
-    return _Part(
-        lambda: formats.READERS[kind](path, columns), lambda: [kind, storage.fingerprint(path)]
-    )
+    kind = formats.format_of(path, columns.form)
+    read = formats.reader(kind, columns.form)
+    return _Part(lambda: read(path, columns), lambda: [kind, storage.fingerprint(path)])
 
 
 def _folder_parts(folder: str, columns: Columns) -> list[_Part]:
     files = formats.folder_contents(folder)
-    if classes := formats.classes_of(folder, files):
+    if columns.form not in ("tags", "answers") and (classes := formats.classes_of(folder, files)):
         return [_class_part(folder, name, documents) for name, documents in classes.items()]
     return [_file_part(storage.join(folder, name), columns) for name in files]
 
@@ -152,7 +149,7 @@ def _shard_part(shard: tfds.Shard, columns: Columns) -> _Part:
 def _memory_part(table: Table, columns: Columns) -> _Part:
     def identity() -> Iterator[object]:
         for chunk in read_chunks(table, columns):
-            yield chunk.columns, chunk.texts, chunk.labels
+            yield chunk.columns, chunk.texts, chunk.labels, chunk.ids
             for rows in chunk.tokens.values():
                 ids = np.concatenate(rows).astype(np.int64)
                 yield list(map(len, rows)), hashlib.sha256(ids.tobytes()).digest()

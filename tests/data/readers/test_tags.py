@@ -1,0 +1,88 @@
+import datasets
+import pandas as pd
+import pytest
+
+from tpukit.data.chunk import Columns
+from tpukit.data.readers import open_source, streams
+from tpukit.errors import UsageError
+
+WORDS = [["Ann", "#1", "'s"], ['"', ",", "Rome"]]
+TAGS = [("B-PER", "O", "O"), ("O", "O", "B-LOC")]
+EXPECTED = list(zip(WORDS, TAGS, strict=True))
+CONLL = "Ann\tB-PER\n#1\tO\n's\tO\n\t\n\"\tO\n,\tO\nRome\tB-LOC"
+
+
+@pytest.mark.parametrize("name", ["a.conll", "a.txt", "a.tsv", "a.annotated", "eng.train.gz"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        CONLL,
+        "\ufeff" + CONLL.replace("\n", " \r\n") + "\r\n\r\n",
+        "-DOCSTART- -X- O\n\n" + CONLL.replace("\t", "  NN ").replace("\n  NN \n", "\n\n"),
+        "word\ttag\n" + CONLL,
+    ],
+    ids=["tabs", "windows", "spaces", "header"],
+)
+def test_conll_under_any_name(read, write, name, content):
+    assert read(write(name, content), form="tags") == EXPECTED
+
+
+def test_one_column_has_no_labels_and_a_sentence_is_known_by_its_first_line(write):
+    (chunk,) = open_source(write("a.txt", "\na\nb\n\n\nc\n"), Columns(form="tags")).chunks()
+    assert (chunk.texts, chunk.labels, chunk.numbers) == (([["a", "b"], ["c"]],), None, (2, 6))
+
+
+def test_a_sentence_to_a_line_is_not_taken_for_conll(read, write):
+    path = write("a.txt", "Ann left Rome\nShe came back\n")
+    assert read(path, form="tags") == [(["Ann", "left", "Rome"],), (["She", "came", "back"],)]
+    path = write("a.tsv", "text\tlabels\nAnn #1 's\tB-PER O O\n")
+    assert read(path, form="tags") == EXPECTED[:1]
+
+
+def test_tables(read, tmp_path):
+    frame = pd.DataFrame({"tokens": WORDS, "pos_tags": [[1], [2]], "ner_tags": map(list, TAGS)})
+    frame.to_json(tmp_path / "a.jsonl", orient="records", lines=True)
+    frame.to_parquet(tmp_path / "a.parquet")
+    frame.to_csv(tmp_path / "a.csv")
+    frame.to_csv(tmp_path / "a.tsv", sep="\t")
+    pd.read_parquet(tmp_path / "a.parquet").to_csv(tmp_path / "arrays.csv")
+    for data in (frame, *tmp_path.iterdir()):
+        assert read(data, form="tags") == EXPECTED
+
+
+def test_a_dataset_and_its_parquet_name_their_ids(read, tmp_path):
+    names = datasets.Sequence(datasets.ClassLabel(names=["O", "B-PER", "B-LOC"]))
+    dataset = datasets.Dataset.from_dict({"words": WORDS, "tags": [[1, 0, 0], [0, 0, 2]]})
+    dataset = dataset.cast_column("tags", names)
+    dataset.to_parquet(tmp_path / "a.parquet")
+    assert read(dataset, form="tags") == read(tmp_path / "a.parquet", form="tags") == EXPECTED
+
+
+def test_tokenized_input_has_an_id_for_each_token(read):
+    data = {"input_ids": [[2, 7, 3, 0]], "labels": [[-100, 1, -100, -100]]}
+    assert read(data, form="tags") == [([2, 7, 3, 0], (-100, 1, -100, -100))]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ({"tokens": [["a", "b"]], "tags": [["O"]]}, "row 1: .* 1 tags for 2 words"),
+        ({"input_ids": [[1, 2]], "labels": [[0, 0, 0]]}, "row 1: .* 3 tags for 2 token ids"),
+        ({"tokens": [["a", None]]}, "row 1: .* a list of words"),
+        ({"tokens": [["a"]], "tags": [[None]]}, "row 1: .* a tag for each word"),
+        ({"words": ["a"] * 30, "labels": ["O"] * 30}, "each of its first 30 sentences is one word"),
+    ],
+)
+def test_a_bad_sentence_is_named(read, data, message):
+    with pytest.raises(UsageError, match=message):
+        read(data, form="tags")
+
+
+def test_bad_conll_is_explained(read, write, monkeypatch):
+    with pytest.raises(UsageError, match="line 2: expected 2 fields, found 1 in 'b'"):
+        read(write("a.txt", "a O\nb\nc O\n"), form="tags")
+    with pytest.raises(UsageError, match="--task=tagging"):
+        read(write("a.conll", CONLL))
+    monkeypatch.setattr(streams, "MAX_EXAMPLE_SIZE", 100)
+    with pytest.raises(UsageError, match="line 1: one example is over the limit"):
+        read(write("b.conll", "word O\n" * 50), form="tags")
