@@ -64,8 +64,12 @@ class CheckpointStore:
         if writing:
             writing.result()
 
+    @property
+    def is_writing(self) -> bool:
+        return self._writing is not None and not self._writing.done()
+
     def raise_if_failed(self) -> None:
-        if self._writing and self._writing.done():
+        if not self.is_writing:
             self.wait()
 
     def intact(self) -> Iterator[Checkpoint]:

@@ -14,18 +14,16 @@ from tpukit.console import say
 from tpukit.data.chunk import Columns
 from tpukit.data.manifest import FORMAT_VERSION, MANIFEST, SHARD_PREFIX, Records, digest
 from tpukit.data.preparing import Encoding, Request, write_records
-from tpukit.data.readers import Source
+from tpukit.data.readers import Source, patterns_in
 from tpukit.errors import UsageError
 
 
 def prepared_folder(data: object) -> str | None:
     """The folder, if `data` names what `tpukit prepare` wrote, or a glob of all its shards."""
-    if not isinstance(data, str) or data.startswith("tfds:"):
-        return None
-    parts = [part.strip() for part in data.split(",")]
+    parts = patterns_in(os.fspath(data)) if isinstance(data, str | os.PathLike) else []
     for part in parts:
         folder = part if storage.is_folder(part) else os.path.dirname(part) or "."
-        names = storage.list_folder(folder) if "=" not in folder.partition("/")[0] else []
+        names = storage.list_folder(folder)
         shards = {name for name in names if is_shard(name)}
         if not shards:
             continue
@@ -79,17 +77,19 @@ def cached(
 
 
 def nearby(records: Records, cache_dir: str) -> Records:
+    return dataclasses.replace(records, paths=nearby_paths(records.paths, cache_dir))
+
+
+def nearby_paths(paths: list[str], cache_dir: str) -> list[str]:
     """Copies records from a bucket to this machine, unless they would take half its free disk."""
-    if not storage.is_remote(records.paths[0]):
-        return records
+    if not storage.is_remote(paths[0]):
+        return paths
     scratch = scratch_dir(cache_dir)
     os.makedirs(scratch, exist_ok=True)
-    size = storage.size(records.paths[0]) * len(records.paths)  # shards are about one size
+    size = storage.size(paths[0]) * len(paths)  # shards are about one size
     if size > shutil.disk_usage(scratch).free / 2:
-        return records
-    return dataclasses.replace(
-        records, paths=[storage.local_copy(path, cache_dir) for path in records.paths]
-    )
+        return paths
+    return [storage.local_copy(path, cache_dir) for path in paths]
 
 
 def scratch_dir(cache_dir: str) -> str:

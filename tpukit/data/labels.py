@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tpukit.data.chunk import Chunk
@@ -40,12 +40,14 @@ class LabelSurvey:
 
     def classes(self) -> tuple[str, ...]:
         """The classes of a new head for this input."""
+        if not self.names:
+            raise UsageError("No training example has a label. Check --label_column.")
         if not self.numeric:
-            strays = [i for i, name in enumerate(self.names) if not _NUMBER.fullmatch(name)]
+            strays = [i for i, name in enumerate(self.names) if not _is_id(name)]
             if len(strays) == 1 and len(self.names) > 2 and self.counts[strays[0]] == 1:
                 raise UsageError(
                     f"{self.places[strays[0]]}: the label {self.names[strays[0]]!r} stands alone "
-                    "among numbers. Correct it, or list every class in --labels."
+                    "among class ids. Correct it, or list every class in --labels."
                 )
             return tuple(self.names)
         largest = int(self.names[-1])
@@ -78,14 +80,12 @@ class LabelSurvey:
         return table
 
 
-def survey(
-    chunks: Iterable[Chunk], split: Callable[[Any], Iterable[Any]] | None, skip: Iterable[str]
-) -> LabelSurvey:
-    """Reads every label. `split` gives the labels of one example, if it can have several."""
+def survey(chunks: Iterable[Chunk], several: bool, skip: Iterable[str]) -> LabelSurvey:
+    """Reads every label but those in `skip`. With `several`, each example has a tuple of them."""
     counts: Counter[str] = Counter()
     first: dict[str, tuple[str, str]] = {}
     for chunk in chunks:
-        rows = [split(labels) if split else (labels,) for labels in chunk.labels or ()]
+        rows = [labels if several else (labels,) for labels in chunk.labels or ()]
         for value, number in Counter(value for row in rows for value in row).items():
             name = label_name(value)
             if name is None or name.casefold() not in first:

@@ -11,6 +11,7 @@ from tpukit.data.shards import SHUFFLE_SHARDS
 from tpukit.planner.layout import Layout
 
 _PREFETCH = 4
+_plain = tf.autograph.experimental.do_not_convert  # converting would only slow the start
 
 Features = Mapping[str, tf.RaggedTensor]
 Targets = Callable[[Features, tf.Tensor], Batch]
@@ -29,6 +30,7 @@ class Feed:
         per_epoch = -(-self.records.manifest.examples // size)
         first_epoch, done = divmod(first_step, per_epoch)
 
+        @_plain
         def epoch(number: tf.Tensor) -> tf.data.Dataset:
             skip = tf.cast(number == first_epoch, tf.int64) * done * size
             return shuffled_epoch(self.records, seed, number, skip).batch(size)
@@ -44,9 +46,11 @@ class Feed:
         layout, size = self.layout, self.layout.micro_batch_size
         serialized = tf.data.TFRecordDataset(self.records.paths).take(self.records.examples)
 
+        @_plain
         def passes(window: tf.Tensor, packed: dict[str, tf.Tensor]) -> tf.data.Dataset:
             rows = packed.pop("rows")
 
+            @_plain
             def one(start: tf.Tensor) -> dict[str, tf.Tensor]:
                 chosen = start + tf.range(size)
                 return {
@@ -61,6 +65,7 @@ class Feed:
         return self._packed(windows, seed=0).enumerate().flat_map(passes)
 
     def _packed(self, numbered: tf.data.Dataset, seed: int) -> tf.data.Dataset:
+        @_plain
         def convert(number: tf.Tensor, serialized: tf.Tensor) -> dict[str, tf.Tensor]:
             key = tf.stack([tf.constant(seed, tf.int64), number])
             return pack(self.targets(parse(self.records, serialized), key), self.layout)
@@ -70,7 +75,10 @@ class Feed:
 
 def parse(records: Records, serialized: tf.Tensor) -> Features:
     kinds = records.manifest.features
-    schema = {name: tf.io.RaggedFeature(tf.as_dtype(kind)) for name, kind in kinds.items()}
+    schema = {
+        name: tf.io.RaggedFeature(tf.as_dtype(kind), row_splits_dtype=tf.int64)
+        for name, kind in kinds.items()
+    }
     return tf.io.parse_example(serialized, schema)
 
 
@@ -88,13 +96,14 @@ def shuffled_epoch(
     counts = tf.gather(tf.constant([s.examples for s in records.manifest.shards], tf.int64), order)
     shards = (tf.gather(records.paths, order), tf.cumsum(counts, exclusive=True), counts)
 
+    @_plain
     def load(paths: tf.Tensor, starts: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
         group = tf.data.TFRecordDataset(paths).batch(tf.reduce_sum(counts)).get_single_element()
         permuted = shuffle(group, key + tf.stack([0, 1 + starts[0]]), alg="philox")
         return permuted[tf.maximum(skip - starts[0], 0) :]
 
     groups = tf.data.Dataset.from_tensor_slices(shards).batch(SHUFFLE_SHARDS)
-    groups = groups.filter(lambda _, starts, counts: starts[-1] + counts[-1] > skip)
+    groups = groups.filter(_plain(lambda _, starts, counts: starts[-1] + counts[-1] > skip))
     return groups.map(load).prefetch(1).unbatch()
 
 
@@ -107,6 +116,7 @@ def distribute(
         share = context.num_replicas_in_sync // context.num_input_pipelines
         start = context.input_pipeline_id * share
 
+        @_plain
         def own(packed: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
             return {name: x[start : start + share] for name, x in packed.items()}
 

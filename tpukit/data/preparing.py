@@ -117,6 +117,7 @@ def _first(chunks: Iterable[Chunk], limit: int | None) -> Iterator[Chunk]:
                 texts=tuple(column[:limit] for column in chunk.texts),
                 tokens={name: rows[:limit] for name, rows in chunk.tokens.items()},
                 labels=None if chunk.labels is None else chunk.labels[:limit],
+                ids=None if chunk.ids is None else chunk.ids[:limit],
             )
             return
         yield chunk

@@ -63,6 +63,37 @@ class Tokenizing:
         size, names = self.spec.type_vocab_size, getattr(self.tokenizer, "model_input_names", ())
         return size == 0 or (size > 1 and "token_type_ids" in names)
 
+    @property
+    def special_ids(self) -> list[int]:
+        """The ids that mark structure. The unknown token stands for text, so it is not one."""
+        added = self.backend.get_added_tokens_decoder()
+        special = {id_ for id_, token in added.items() if token.special}
+        return sorted(special - {getattr(self.tokenizer, "unk_token_id", None)})
+
+    @functools.cached_property
+    def marks_spaces(self) -> bool:
+        """Whether a word needs a space before it to be tokenized as it is in running text."""
+        inside = self.backend.encode("a a", add_special_tokens=False).ids[-1]
+        return self.backend.encode("a", add_special_tokens=False).ids[-1] != inside
+
+    def word_starts(self) -> np.ndarray:
+        """For each id, whether it begins a word."""
+        vocabulary = self.backend.get_vocab()
+        inner = getattr(self.backend.model, "continuing_subword_prefix", None)
+        starts = np.ones(self.backend.get_vocab_size(), bool)
+        for token, id_ in vocabulary.items():
+            # Byte-level BPE writes a space as Ġ, and SentencePiece as ▁.
+            starts[id_] = not token.startswith(inner) if inner else token.startswith(("Ġ", "▁"))
+        return starts
+
+    def padding_before(self, chunk: Chunk, index: int) -> int:
+        """How much padding a tokenized example has on its left."""
+        if "attention_mask" in chunk.tokens:
+            return int(np.argmax(chunk.tokens["attention_mask"][index]))
+        return int(
+            np.argmax(np.not_equal(chunk.tokens["input_ids"][index], self.spec.pad_token_id))
+        )
+
     def encode(self, chunk: Chunk, counts: Counter[str]) -> Tokens:
         """Cuts examples to `max_length`, keeping the special tokens, and counts those it cut."""
         if chunk.texts:

@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import os
-import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +11,7 @@ from tpukit.checkpoints.results import write_scores
 from tpukit.config import Config, ModelOptions
 from tpukit.console import say
 from tpukit.data.preparing import Request
+from tpukit.data.readers import patterns_in
 from tpukit.errors import UsageError
 from tpukit.jobs import device
 from tpukit.jobs.job import Input, Job
@@ -89,8 +89,6 @@ def _load(job: Job, found: Input, request: Request) -> "Inference":
 
 
 def _is_input(path: str, config: Config) -> bool:
-    patterns = (config.files.input_files or "").split(",")
-    if not storage.exists(path) or any(re.match(r"tfds:|\w+=|$", each) for each in patterns):
-        return False
-    inputs = {os.path.realpath(file) for each in patterns for file in storage.glob(each.strip())}
+    patterns = patterns_in(config.files.input_files or "")
+    inputs = {os.path.realpath(file) for pattern in patterns for file in storage.glob(pattern)}
     return os.path.realpath(path) in inputs

@@ -77,6 +77,7 @@ class Job:
             text=asked.text_columns,
             label=asked.label_column,
             feature_names=tuple(options.split_pairs(asked.feature_names).items()),
+            form=self.task_class.label_form,
             remembered=remembered_columns(saved) if saved else None,
         )
         folder = cache.prepared_folder(data)
@@ -91,11 +92,12 @@ class Job:
                 "A pod's workers read records from a bucket. Put --output_dir or --cache_dir, and "
                 "any prepared folder, on gs://."
             )
-        if not self.task.needs_labels:
+        self.task.predicting = request.labelled is False
+        if request.labelled and not self.task.needs_labels:
             request = dataclasses.replace(request, labelled=None)
         if found.source:
             records = cache.cached(found.source, found.columns, self.task, request, cache_dir)
-        elif not request.shuffled and (request.labelled is False or self.task.needs_order):
+        elif not request.shuffled and (self.task.predicting or self.task.needs_order):
             raise UsageError(
                 f"The records in {found.folder} are shuffled, and this needs examples in their "
                 "order. Give the files that they were prepared from."

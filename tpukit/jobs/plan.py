@@ -152,7 +152,10 @@ def _alternatives(planner: Planner, chosen: Candidate) -> list[Candidate]:
     """The best of each recompute policy, the whole batch in one pass, and the least memory."""
     candidates = planner.freed("micro_batch_size", "recompute").candidates()
     groups = [
-        *([c for c in candidates if c.fits and c.layout.recompute == p] for p in RECOMPUTE_POLICIES),
+        *(
+            [c for c in candidates if c.fits and c.layout.recompute == p]
+            for p in RECOMPUTE_POLICIES
+        ),
         [c for c in candidates if c.layout.max_passes == 1 and c.layout.recompute == "none"],
         sorted(candidates, key=lambda candidate: candidate.memory.needed),
     ]

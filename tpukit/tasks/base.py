@@ -24,7 +24,7 @@ from tpukit.data.manifest import Manifest
 from tpukit.data.shards import Columns
 from tpukit.data.tokenizing import Tokenizing
 from tpukit.errors import UsageError
-from tpukit.models.spec import SPAN, TOKEN, Architecture
+from tpukit.models.spec import SEQUENCE, SPAN, TOKEN, Architecture
 from tpukit.planner.workload import Workload
 
 if TYPE_CHECKING:
@@ -47,6 +47,7 @@ class Task(abc.ABC):
     kinds = dict.fromkeys(("input_ids", "token_type_ids", "positions", "labels"), "int64")
 
     def __init__(self, config: Config, tokenizing: Tokenizing) -> None:
+        self.predicting = False
         self.config, self.tokenizing, self.spec = config, tokenizing, tokenizing.spec
         self.keep_head = self.fits_checkpoint() and not config.model.from_scratch
 
@@ -77,6 +78,16 @@ class Task(abc.ABC):
     def settle(self, train: Manifest | None) -> None:  # noqa: B027
         """Fixes whatever depends on the training data, or without any, on the checkpoint."""
 
+    def check_head(self) -> None:
+        """Refuses to throw away a fine-tuned head of this shape unasked."""
+        model = self.config.model
+        asked = model.ignore_mismatched_sizes or model.from_scratch
+        if self.head == SEQUENCE and self.spec.has_head(SEQUENCE) and not (self.keep_head or asked):
+            raise UsageError(
+                f"The model was trained for {self.spec.problem_type.replace('_', ' ')}, and --task "
+                f"is {self.name}. To train a new head, add --ignore_mismatched_sizes."
+            )
+
     @property
     @abc.abstractmethod
     def outputs(self) -> int: ...
@@ -93,6 +104,8 @@ class Task(abc.ABC):
         return {"architectures": [self.spec.family.architecture + self.head]}
 
     def workload(self, lengths: Mapping[int, int], positions: Mapping[int, int]) -> Workload:
+        if self.head == SPAN:
+            return Workload(lengths, 1.0, max(lengths))
         if not positions:
             return Workload(lengths)
         scored, tokens = (sum(k * n for k, n in each.items()) for each in (positions, lengths))
@@ -101,7 +114,7 @@ class Task(abc.ABC):
     def full_workload(self) -> Workload:
         """The most that the data could ask for."""
         length = self.tokenizing.max_length
-        return self.workload({length: 1}, {length: 1} if self.head in (TOKEN, SPAN) else {})
+        return self.workload({length: 1}, {length: 1} if self.head == TOKEN else {})
 
     # In the pipeline and the step.
 
@@ -165,14 +178,14 @@ class TaskWithClasses(Task):
         if train:
             self.lookup_table(train)
 
-    def lookup_table(self, manifest: Manifest) -> list[int]:
+    def lookup_table(self, manifest: Manifest) -> np.ndarray:
         """The model's class for each id that these records hold."""
         if manifest.labels is None:
-            return [0]
+            return np.zeros(1, np.int32)
         remedy = "Correct it, or list every class in --labels."
         if self.keep_head and not self.config.task.labels:
             remedy = "Correct it or, to train a new head, add --ignore_mismatched_sizes."
-        return manifest.labels.lookup_table(self.classes, remedy)
+        return np.array(manifest.labels.lookup_table(self.classes, remedy), np.int32)
 
     def describe(self) -> str:
         return f"{self.name}, with the classes {labelling.describe(self.classes)}"
@@ -203,6 +216,10 @@ def first_tokens(features: Features, labels: tf.Tensor) -> Batch:
     ids = features["input_ids"]
     positions = tf.RaggedTensor.from_tensor(tf.zeros([ids.nrows(), 1], tf.int64))
     return Batch(ids, features["token_type_ids"], positions, labels)
+
+
+def f1_score(right: int, true: int, guessed: int) -> float:
+    return 2 * right / max(true + guessed, 1)
 
 
 def cross_entropy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:

@@ -36,7 +36,7 @@ class Classification(TaskWithClasses):
     class_weights: list[float] | None = None
 
     def survey(self, chunks: Iterable[Chunk]) -> LabelSurvey:
-        return labelling.survey(chunks, None, self.unlabelled_markers)
+        return labelling.survey(chunks, several=False, skip=self.unlabelled_markers)
 
     def encode(
         self, chunks: Iterable[Chunk], labels: LabelSurvey | None, counts: Counter[str]
@@ -59,18 +59,17 @@ class Classification(TaskWithClasses):
         if train is None or train.labels is None:
             return
         left_out = train.labels.unlabelled
-        if left_out > max(1, _MOST_UNLABELLED * (left_out + train.examples)) and not (
-            self.config.task.labels or self.keep_head
-        ):
+        named = self.config.task.labels or self.keep_head
+        if left_out > max(1, _MOST_UNLABELLED * (left_out + train.examples)) and not named:
             names = ",".join(self.classes)
             raise UsageError(
                 f"{left_out:,} training examples have the label -1 (or -100, or -), which usually "
                 f"means unlabelled. To leave them out, pass --labels={names}. "
                 f"If it is a class, pass --labels=-1,{','.join(train.labels.names)}."
             )
-        if len(self.classes) < 2:
+        if len(self.classes if named else train.labels.names) < 2:
             raise UsageError(
-                f"{train.labels.places[0]}: every example has the label {self.classes[0]!r}. "
+                f"{train.labels.places[0]}: every example has the label {train.labels.names[0]!r}. "
                 "Check --label_column, or list every class in --labels."
             )
         self.class_weights = self._class_weights(train.labels)
@@ -101,7 +100,7 @@ class Classification(TaskWithClasses):
         from sklearn import metrics
 
         table = self.lookup_table(manifest)
-        pairs = Counter((table[record["labels"][0]], int(x.argmax())) for record, x in scored)
+        pairs = Counter((int(table[record["labels"][0]]), int(x.argmax())) for record, x in scored)
         truth, guess = zip(*pairs, strict=True)
         counts = {"sample_weight": list(pairs.values())}
         average = "binary" if self.outputs == 2 else "macro"

@@ -1,0 +1,97 @@
+"""Any number of classes for each text, or pair of texts."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tpukit.data import labels as labelling
+from tpukit.data.chunk import Chunk
+from tpukit.data.labels import LabelSurvey
+from tpukit.data.manifest import Manifest
+from tpukit.data.shards import Columns
+from tpukit.models.spec import SEQUENCE
+from tpukit.tasks.base import Scored, TaskWithClasses, f1_score, first_tokens
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+    from tpukit.data.packing import Batch
+    from tpukit.data.pipeline import Features, Targets
+
+_PROBLEM = "multi_label_classification"
+
+
+class Multilabel(TaskWithClasses):
+    name = "multilabel"
+    head = SEQUENCE
+    metric_names = ("accuracy", "f1")
+    label_form = "set"
+
+    def survey(self, chunks: Iterable[Chunk]) -> LabelSurvey:
+        return labelling.survey(chunks, several=True, skip=())
+
+    def encode(
+        self, chunks: Iterable[Chunk], labels: LabelSurvey | None, counts: Counter[str]
+    ) -> Iterator[Columns]:
+        ids = labelling.LabelIds(labels) if labels else {}
+        for chunk in chunks:
+            examples = self.tokenizing.encode(chunk, counts)
+            if chunk.labels is not None:
+                examples["labels"] = [sorted({ids[each] for each in row}) for row in chunk.labels]
+            yield examples
+
+    def fits_checkpoint(self) -> bool:
+        return super().fits_checkpoint() and self.spec.problem_type == _PROBLEM
+
+    def head_config(self) -> dict[str, Any]:
+        return {**super().head_config(), "problem_type": _PROBLEM}
+
+    def targets(self, manifest: Manifest) -> Targets:
+        import tensorflow as tf
+
+        table = self.lookup_table(manifest).astype(np.int64)
+
+        def targets(features: Features, seed: tf.Tensor) -> Batch:
+            marks = tf.zeros([features["input_ids"].nrows(), self.outputs])
+            if "labels" in features:
+                labels = features["labels"]
+                places = tf.stack([labels.value_rowids(), tf.gather(table, labels.values)], 1)
+                marks = tf.tensor_scatter_nd_update(marks, places, tf.ones(tf.shape(places)[:1]))
+            return first_tokens(features, marks)
+
+        return targets
+
+    def loss(self, logits: tf.Tensor, rows: Mapping[str, tf.Tensor]) -> tuple[tf.Tensor, Any]:
+        import tensorflow as tf
+
+        marks = rows["labels"]
+        return tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(marks, logits), -1), 1.0
+
+    def metrics(self, scored: Scored, manifest: Manifest) -> dict[str, float]:
+        """`accuracy` counts the examples with every class right, and `f1` is micro-averaged."""
+        table, tally = self.lookup_table(manifest), Counter[str]()
+        for record, (logits,) in scored:
+            truth, guess = {table[i] for i in record["labels"]}, set(np.flatnonzero(logits > 0))
+            tally.update(examples=1, exact=truth == guess)
+            tally.update(right=len(truth & guess), true=len(truth), guessed=len(guess))
+        return {
+            "examples": tally["examples"],
+            "accuracy": tally["exact"] / tally["examples"],
+            "f1": f1_score(tally["right"], tally["true"], tally["guessed"]),
+        }
+
+    def decode(self, scored: Scored) -> Iterator[dict[str, Any]]:
+        from scipy.special import expit
+
+        for _, (logits,) in scored:
+            yield {
+                "prediction": [self.classes[index] for index in np.flatnonzero(logits > 0)],
+                "probabilities": dict(zip(self.classes, expit(logits).tolist(), strict=True)),
+            }
+
+
+TASK = Multilabel

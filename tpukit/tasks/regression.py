@@ -1,0 +1,100 @@
+"""One number for each text, or pair of texts."""
+
+from __future__ import annotations
+
+import array
+import math
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from tpukit.data.chunk import Chunk
+from tpukit.data.labels import LabelSurvey
+from tpukit.data.manifest import Manifest
+from tpukit.data.shards import Columns
+from tpukit.errors import UsageError
+from tpukit.models.spec import SEQUENCE
+from tpukit.tasks.base import Scored, Task, first_tokens
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+    from tpukit.data.packing import Batch
+    from tpukit.data.pipeline import Features, Targets
+
+_LARGEST = 1e15  # so that a squared error is still a float32
+
+
+class Regression(Task):
+    name = "regression"
+    head = SEQUENCE
+    metric_names = ("pearson", "spearman")
+    label_form = "number"
+    kinds = Task.kinds | {"labels": "float32"}
+    outputs = 1
+
+    def encode(
+        self, chunks: Iterable[Chunk], labels: LabelSurvey | None, counts: Counter[str]
+    ) -> Iterator[Columns]:
+        for chunk in chunks:
+            examples = self.tokenizing.encode(chunk, counts)
+            if chunk.labels is not None:
+                examples["labels"] = [[_number(chunk, i, x)] for i, x in enumerate(chunk.labels)]
+            yield examples
+
+    def fits_checkpoint(self) -> bool:
+        return super().fits_checkpoint() and len(self.spec.label_names) == 1
+
+    def head_config(self) -> dict[str, Any]:
+        names = {"id2label": {0: "LABEL_0"}, "label2id": {"LABEL_0": 0}}
+        return {**super().head_config(), **names, "problem_type": "regression"}
+
+    def targets(self, manifest: Manifest) -> Targets:
+        import tensorflow as tf
+
+        def targets(features: Features, seed: tf.Tensor) -> Batch:
+            if "labels" in features:
+                return first_tokens(features, features["labels"].values)
+            return first_tokens(features, tf.zeros([features["input_ids"].nrows()]))
+
+        return targets
+
+    def loss(self, logits: tf.Tensor, rows: Mapping[str, tf.Tensor]) -> tuple[tf.Tensor, Any]:
+        import tensorflow as tf
+
+        return tf.square(tf.squeeze(logits, -1) - rows["labels"]), 1.0
+
+    def metrics(self, scored: Scored, manifest: Manifest) -> dict[str, float]:
+        """A correlation is 0 where it is undefined, as when every answer is the same."""
+        from scipy import stats
+
+        truth, guess = array.array("d"), array.array("d")
+        for record, logits in scored:
+            truth.append(record["labels"][0])
+            guess.append(logits.item())
+        scores: dict[str, float] = {"examples": len(truth)}
+        for name, measure in (("pearson", stats.pearsonr), ("spearman", stats.spearmanr)):
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                score = float(measure(truth, guess).statistic) if len(truth) > 1 else math.nan
+            scores[name] = 0.0 if math.isnan(score) else score
+        return scores
+
+    def decode(self, scored: Scored) -> Iterator[dict[str, Any]]:
+        return ({"prediction": logits.item()} for _, logits in scored)
+
+
+def _number(chunk: Chunk, index: int, value: Any) -> float:
+    try:
+        if abs(float(value)) < _LARGEST:
+            return float(value)
+    except (TypeError, ValueError):
+        pass
+    shown = "missing" if value is None else repr(value)
+    raise UsageError(
+        f"{chunk.where(index)}: the label is {shown}, but it must be a finite number such as 3.5."
+    )
+
+
+TASK = Regression
