@@ -59,7 +59,7 @@ class Program:
     without_kernel: list
     dynamic_shapes: list  # the ops whose results have an unknown dimension
     outside_compiled: bool
-    matmuls: list  # the operand types of each, such as "256x32xbf16"
+    matmuls: list  # the two operands of each, such as ["bfloat16", 256, 32]
 
 
 def inspect_program(concrete_function):
@@ -67,7 +67,9 @@ def inspect_program(concrete_function):
 
     module = tf.mlir.experimental.convert_function(concrete_function, pass_pipeline="")
     devices = ", ".join(f'"{name}"' for name in _DEVICES)
-    module = module.replace("module attributes {", f"module attributes {{tf.devices = [{devices}], ", 1)
+    module = module.replace(
+        "module attributes {", f"module attributes {{tf.devices = [{devices}], ", 1
+    )
     module = tf.mlir.experimental.run_pass_pipeline(module, "tf-replicated-clustering-bridge-v2")
     functions = {
         re.match(r'"?([^("]+)', text)[1]: text
@@ -85,17 +87,39 @@ def inspect_program(concrete_function):
     entries = re.findall(r'tf_device\.cluster_func.*?func = @"?([\w.]+)', module)
     text = reachable(entries)
     ops = collections.Counter(_ops(text))
+    traced = list(_replicated_ops(concrete_function.graph))
+    assert traced
     return Program(
         programs=len(entries),
         ops=dict(ops),
-        ops_in_loops=sorted({*_ops(reachable(re.findall(r'body = @"?([\w.]+)', text)))} | _looped(text)),
-        without_kernel=sorted(ops.keys() - _tpu_kernels() - _STRUCTURE),
-        dynamic_shapes=sorted(
-            {op for op, type_ in re.findall(r'"tf\.(\w+)".*-> (.*)', text) if re.search(r"[?*]x", type_)}
+        ops_in_loops=sorted(
+            {*_ops(reachable(re.findall(r'body = @"?([\w.]+)', text)))} | _looped(text)
         ),
+        without_kernel=sorted(ops.keys() - _tpu_kernels() - _STRUCTURE),
+        dynamic_shapes=sorted({op.type for op in traced if not all(map(_is_static, op.outputs))}),
         outside_compiled=bool(re.search("_xla_outside_compilation|XlaHostCompute", module)),
-        matmuls=re.findall(r'"tf\.(?:Batch)?MatMul\w*".*: \(tensor<(\w+)>, tensor<(\w+)>\)', text),
+        matmuls=[
+            [[x.dtype.name, *(x.shape or ())] for x in op.inputs]
+            for op in traced
+            if "MatMul" in op.type
+        ],
     )
+
+
+def _replicated_ops(graph, inside=False):
+    """Shapes are read from the graph, as the bridge learns a variable's only when it runs."""
+    for op in graph.get_operations():
+        replicated = inside or "_tpu_replicate" in op.node_def.attr
+        if replicated and op.type != "Placeholder":
+            yield op
+        for attribute in op.node_def.attr.values():
+            if attribute.func.name:
+                function = graph._get_function(attribute.func.name)
+                yield from _replicated_ops(function.graph, replicated)
+
+
+def _is_static(tensor):
+    return not tensor.dtype.is_numpy_compatible or tensor.shape.is_fully_defined()
 
 
 def check_program(concrete_function):

@@ -44,7 +44,9 @@ class Rig:
         self.step = TrainStep(
             self.runtime, self.network, self.task, self.layout, self.optimizer, maths.seed
         )
-        self.feed = pipeline.Feed(self.records, self.layout, self.task.targets(self.records.manifest))
+        self.feed = pipeline.Feed(
+            self.records, self.layout, self.task.targets(self.records.manifest)
+        )
 
     def updates(self):
         build = lambda: self.feed.training(self.step.seed, 0)  # noqa: E731
@@ -59,7 +61,9 @@ class Rig:
     def gradients(self):
         """The mean loss of the first update, and its unclipped gradient by name."""
         strategy = self.runtime.strategy
-        run = tf.function(lambda x: strategy.run(self.step.reduced_gradients, (x,)), autograph=False)
+        run = tf.function(
+            lambda x: strategy.run(self.step.reduced_gradients, (x,)), autograph=False
+        )
         sums, totals = strategy.experimental_local_results(run(next(self.updates())))[-1]
         weight = float(totals["weight"] * self.optimizer.loss_scale)
         named = zip(self.optimizer.weights, sums, strict=True)

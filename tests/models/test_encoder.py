@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests import tiny
+from tpukit.models import kernels
+from tpukit.models.layers import Mode
+from tpukit.models.network import Network
+from tpukit.models.spec import MASKED_LM, TOKEN, Architecture, ModelSpec
+
+
+def network(head=TOKEN, family="roberta", **config):
+    spec = ModelSpec.from_config(tiny.config(family, initializer_range=0.2, **config).to_dict())
+    built = Network(Architecture(spec, head, spec.vocab_size), "float32")
+    built.load(None, keep_head=False, seed=0)
+    return built
+
+
+def row(*examples):
+    columns = {
+        "input_ids": [token for example in examples for token in example],
+        "position_ids": [position for example in examples for position in range(len(example))],
+        "example_ids": [number for number, example in enumerate(examples, 1) for _ in example],
+        "token_type_ids": [],
+    }
+    return {name: tf.constant([x + [0] * (16 - len(x))]) for name, x in columns.items()}
+
+
+def test_packed_examples_do_not_see_each_other():
+    model = network()
+    five, seven, edited = [2, 7, 8, 9, 3], [2, 11, 12, 13, 14, 15, 3], [2, 20, 21, 22, 3]
+    packed, alone, other, changed = (
+        model(row(*examples), mode=Mode()).numpy()[0]
+        for examples in ((five, seven), (five,), (seven,), (edited, seven))
+    )
+    np.testing.assert_allclose(packed[:5], alone[:5], atol=1e-5)
+    np.testing.assert_allclose(packed[5:12], other[:7], atol=1e-5)
+    np.testing.assert_array_equal(packed[5:12], changed[5:12])
+    assert np.abs(packed[0] - changed[0]).max() > 1e-3
+
+
+@pytest.mark.parametrize(("epsilon", "expected"), [(1e-12, 1.0), (1e-5, 0.30151)])
+def test_every_layer_norm_uses_the_checkpoints_epsilon(monkeypatch, epsilon, expected):
+    real, signs, outputs = kernels.layer_norm, np.resize(np.float32([1, -1]), 32), []
+
+    def probe(x, *weights_and_epsilon):
+        outputs.append(real(tf.constant(signs * 0.001), *weights_and_epsilon))
+        return real(x, *weights_and_epsilon)
+
+    monkeypatch.setattr(kernels, "layer_norm", probe)
+    network(MASKED_LM, layer_norm_eps=epsilon)(row([2, 7, 3]), mode=Mode())
+    np.testing.assert_allclose(outputs, [signs * expected] * 6, atol=1e-5)
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.5])
+def test_dropout_masks_are_unbiased_and_independent(rate):
+    keys = Mode(tf.constant([1, 2], tf.int64)).keys(place=0, number=2)
+    keys += Mode(tf.constant([1, 2], tf.int64)).keys(place=1, number=1)
+    first, *others = (kernels.dropout(tf.ones([4, 512, 512]), key, rate).numpy() for key in keys)
+    assert first.mean() == pytest.approx(1, abs=3e-3)
+    assert (first == 0).mean() == pytest.approx(rate, abs=1.5e-3)
+    shifts = [np.roll(first, by, axis) for axis in range(3) for by in (1, 2)]
+    for other in (*others, *shifts):
+        assert abs(np.corrcoef(first.ravel(), other.ravel())[0, 1]) < 5e-3
+    # The number dropped in each line varies as it would with true coin tosses.
+    assert (first == 0).sum(-1).var() == pytest.approx(512 * rate * (1 - rate), rel=0.15)

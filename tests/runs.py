@@ -1,0 +1,30 @@
+"""Starts runs as a user does, and reads what they leave."""
+
+import json
+import subprocess
+import sys
+
+import safetensors.numpy
+
+from tpukit import storage
+from tpukit.options import as_flag
+
+
+def command(name, **flags):
+    return [sys.executable, "-m", "tpukit", name, *(as_flag(*item) for item in flags.items())]
+
+
+def start(flags, **options):
+    return subprocess.Popen(command("train", **flags), stderr=subprocess.PIPE, text=True, **options)
+
+
+def weights(folder, name="model.safetensors"):
+    return safetensors.numpy.load(storage.read_bytes(f"{folder}/{name}"))
+
+
+def lines(folder):
+    return list(map(json.loads, storage.read_bytes(f"{folder}/metrics.jsonl").splitlines()))
+
+
+def checkpoints(folder):
+    return [int(name[5:]) for name in storage.list_folder(f"{folder}/checkpoints")]

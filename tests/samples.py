@@ -1,0 +1,46 @@
+"""A little data for every task, in the words of the tiny tokenizer."""
+
+import random
+
+from tests import tiny
+
+HEADS = {
+    "classification": "ForSequenceClassification",
+    "regression": "ForSequenceClassification",
+    "multilabel": "ForSequenceClassification",
+    "tagging": "ForTokenClassification",
+    "qa": "ForQuestionAnswering",
+    "mlm": "ForMaskedLM",
+}
+FLAGS = {
+    "classification": {"class_weights": "1,3,0.5"},
+    "mlm": {"line_by_line": True, "mlm_probability": 0.3},
+    "tagging": {"max_seq_length": 16},
+    "qa": {"max_seq_length": 20},
+}
+
+
+def data(task, number=13):
+    draw = random.Random(0)
+    texts = tiny.sentences(number, longest=20)
+    if task == "classification":
+        labels = [index % 3 for index in range(number)]
+        return {"premise": texts, "hypothesis": tiny.sentences(number, 1, 5), "label": labels}
+    if task == "regression":
+        return {"text": texts, "label": [draw.uniform(1, 5) for _ in texts]}
+    if task == "multilabel":
+        return {"text": texts, "labels": [draw.sample("abc", draw.randint(0, 3)) for _ in texts]}
+    if task == "tagging":
+        words = [[word + draw.choice(["", "", "ing"]) for word in text.split()] for text in texts]
+        tags = [draw.choices(["O", "B-x", "I-x"], k=len(each)) for each in words]
+        return {"tokens": words, "tags": tags}
+    if task == "qa":
+        contexts = [f"{text} good bad {text}" for text in texts]
+        answers = [{"text": ["good bad"], "answer_start": [len(text) + 1]} for text in texts]
+        questions = [f"{text} ?" for text in tiny.sentences(number, 1, 3)]
+        return {"question": questions, "context": contexts, "answers": answers}
+    return {"text": texts}
+
+
+def flags(task):
+    return {"task": task, **FLAGS.get(task, {})}

@@ -1,0 +1,154 @@
+"""The step against its oracle: the plain padded float32 step, in one pass on one device."""
+
+import functools
+
+import numpy as np
+import pytest
+
+from tests import samples
+from tests.training.rig import Rig, relative_error
+from tpukit.training import step
+
+ORACLE = {"packing": False, "micro_batch_size": 64, "recompute": "none"}
+
+
+@pytest.fixture(scope="module")
+def rig(tiny_model):
+    """All 13 examples make one update, which 8 replicas do not divide."""
+
+    def build(task="classification", dropout=0.0, number=13, **flags):
+        flags = {**samples.flags(task), "batch_size": 64, **flags}
+        return Rig(samples.data(task, number), model=tiny_model(dropout=dropout), **flags)
+
+    return build
+
+
+@pytest.fixture(scope="module")
+def oracle(rig):
+    return functools.cache(lambda *job, **flags: rig(*job, **flags, **ORACLE).gradients())
+
+
+def assert_equal(found, expected, tolerance=1e-5):
+    assert found[0] == pytest.approx(expected[0], rel=tolerance)
+    assert relative_error(found[1], expected[1]) < tolerance
+
+
+@pytest.mark.parametrize(
+    ("device", "kind", "packing", "micro_batch_size", "recompute"),
+    [
+        ("cpu", None, True, 64, "none"),
+        ("cpu", None, True, 1, "attention"),
+        ("cpu", None, True, 3, "full"),
+        ("cpu", None, False, 1, "full"),
+        ("cpu", None, False, 5, "none"),
+        ("cpu", "gpu", True, 2, "attention"),
+        ("cpu", "gpu", False, 4, "full"),
+        ("cpu:8", None, True, 1, "none"),
+        ("cpu:8", None, True, 64, "full"),
+        ("cpu:8", None, False, 1, "attention"),
+        ("cpu:2", "gpu", True, 2, "none"),
+    ],
+)
+def test_mechanics_do_not_change_the_gradient(
+    rig, oracle, device, kind, packing, micro_batch_size, recompute
+):
+    flags = {"packing": packing, "micro_batch_size": micro_batch_size, "recompute": recompute}
+    assert_equal(rig(device=device, kind=kind, **flags).gradients(), oracle())
+
+
+@pytest.mark.parametrize("micro_batch_size", [1, 64])
+def test_replicas_with_no_example_add_nothing(rig, oracle, micro_batch_size):
+    sparse = rig(number=3, device="cpu:4", micro_batch_size=micro_batch_size)
+    rows = sparse.runtime.strategy.experimental_local_results(next(sparse.updates())["rows"])
+    assert int(rows[-1]) == 0
+    assert_equal(sparse.gradients(), oracle(number=3))
+
+
+@pytest.mark.parametrize(
+    ("task", "lora_rank"),
+    [(task, 0) for task in samples.HEADS if task != "classification"] + [("tagging", 2)],
+)
+def test_every_task_weighs_unequal_passes_by_what_they_score(rig, oracle, task, lora_rank):
+    split = rig(task, lora_rank=lora_rank, device="cpu:2", micro_batch_size=2, recompute="full")
+    assert_equal(split.gradients(), oracle(task, lora_rank=lora_rank))
+
+
+def test_fused_kernels_equal_plain_ops_with_dropout_on(rig, monkeypatch):
+    plain = rig(dropout=0.3).gradients()
+    monkeypatch.setattr(step, "_NARROWEST_FUSED", 0)
+    assert_equal(rig(dropout=0.3).gradients(), plain)
+    assert_equal(rig(dropout=0.3, recompute="full").gradients(), plain)
+
+
+@pytest.mark.parametrize("kind", [None, "gpu"], ids=["op by op", "XLA"])
+def test_recompute_draws_the_same_dropout(rig, kind):
+    build = functools.partial(rig, dropout=0.5, kind=kind, micro_batch_size=4)
+    expected = build(recompute="none").gradients()
+    assert_equal(build(recompute="attention").gradients(), expected)
+    assert_equal(build(recompute="full").gradients(), expected)
+
+
+def test_dropout_differs_between_steps_replicas_and_passes(tiny_model):
+    """With identical examples and no learning, only the masks can change the mean loss."""
+
+    def losses(number, **flags):
+        data = {"text": ["w1 w2 w3"] * number, "label": [0] * number}
+        flags.update(seed=1, labels="a,b", learning_rate=0, packing=False, micro_batch_size=1)
+        reports = Rig(data, model=tiny_model(dropout=0.5), **flags).train(2)
+        return [report["loss"] / report["weight"] for report in reports]
+
+    means = [*losses(1), losses(2)[0], losses(2, device="cpu:2")[0]]
+    assert np.diff(sorted(means)).min() > 1e-4
+
+
+def test_updates_do_not_depend_on_the_split(rig):
+    """Decay, clipping, warmup and Adam's count advance once for each update."""
+    maths = {"batch_size": 8, "weight_decay": 0.1, "max_grad_norm": 0.1, "warmup_steps": 2}
+    maths.update(learning_rate=1e-2, adam_epsilon=1e-3)
+    whole, split = rig(**maths, **ORACLE), rig(**maths, device="cpu:2", micro_batch_size=1)
+    before = whole.weights()
+    for one, other in zip(whole.train(5), split.train(5), strict=True):
+        for name in ("loss", "weight", "grad_norm", "learning_rate", "examples", "tokens"):
+            assert other[name] == pytest.approx(one[name], rel=1e-5)
+    moved = [{k: w - before[k] for k, w in each.weights().items()} for each in (split, whole)]
+    assert relative_error(*moved) < 1e-4
+    assert relative_error(split.weights(), whole.weights()) < 1e-5
+    assert int(split.optimizer.state()["applied"].numpy()) == 5
+    for weight in split.network.weights:
+        np.testing.assert_array_equal(*(copy.numpy() for copy in weight.value.values))
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_16_bit_keeps_float32_where_it_matters(rig, oracle, precision):
+    narrow = rig(precision=precision, micro_batch_size=2)
+    loss, gradients = narrow.gradients()
+    assert {g.dtype for g in gradients.values()} == {np.dtype(np.float32)}
+    assert {w.dtype for w in narrow.weights().values()} == {np.dtype(np.float32)}
+    assert_equal((loss, gradients), oracle(), tolerance=0.03)
+    assert relative_error(gradients, oracle()[1]) > 1e-5
+
+
+def test_bfloat16_loss_of_1000_equal_logits_is_exact(tiny_model):
+    names = [f"c{index}" for index in range(1000)]
+    data = {"text": ["w1"], "label": ["c7"]}
+    uniform = Rig(data, model=tiny_model(), labels=names, precision="bfloat16")
+    uniform.network.head.classifier.kernel.assign(np.zeros((32, 1000)))
+    assert uniform.train(1)[0]["loss"] == pytest.approx(6.90776, abs=1e-5)
+
+
+def test_an_overflow_in_one_pass_on_one_replica_skips_the_update_everywhere(tiny_model):
+    """The rare class has so large a weight that its one example overflows float16."""
+    data = {"text": ["w1 w2"] * 8, "label": [0] * 7 + [1]}
+    flags = {"device": "cpu:2", "micro_batch_size": 1, "packing": False, "class_weights": "1,1e5"}
+    half = Rig(data, model=tiny_model(), precision="float16", **flags)
+    before, scale = half.weights(), float(half.optimizer.loss_scale)
+
+    (report,) = half.train(1)
+    assert (report["skipped"], report["diverged"]) == (1, 0)
+    assert float(half.optimizer.loss_scale) == scale / 2
+    for name, weight in half.network.named_weights().items():
+        for copy in weight.value.values:
+            np.testing.assert_array_equal(copy.numpy(), before[name])
+
+    assert half.train(10)[-1]["skipped"] == 0
+    assert 0 < relative_error(half.weights(), before) < 1
