@@ -48,9 +48,12 @@ def compiled_update(task: Task, layout: Layout) -> tuple[Any, dict[str, Any]]:
     step = TrainStep(runtime, network, task, layout, optimizer, maths.seed)
     tokens = tf.zeros([layout.max_rows, layout.row_length], tf.int32)
     slots = tf.zeros([layout.max_rows, layout.slots], tf.int32)
+    marks = tf.zeros([*slots.shape, task.outputs if task.name != "mlm" else 0])
+    labels = {"regression": tf.zeros(slots.shape), "multilabel": marks, "qa": marks}
     packed = {
         **dict.fromkeys(("input_ids", "token_type_ids", "position_ids", "example_ids"), tokens),
-        **dict.fromkeys(("picks", "labels", "slot_examples"), slots),
+        **dict.fromkeys(("picks", "slot_examples"), slots),
+        "labels": labels.get(task.name, slots),
         "rows": tf.constant(layout.max_rows),
     }
     return tf.function(step.update, jit_compile=True, autograph=False), packed
