@@ -32,6 +32,15 @@ def test_one_column_has_no_labels_and_a_sentence_is_known_by_its_first_line(writ
     assert (chunk.texts, chunk.labels, chunk.numbers) == (([["a", "b"], ["c"]],), None, (2, 6))
 
 
+def test_a_header_or_a_number_chooses_another_column(read, write):
+    assert read(write("a.txt", "Ann NNP B-NP B-PER"), form="tags", label="1") == [
+        (["Ann"], ("NNP",))
+    ]
+    assert read(write("b.tsv", "tag\tword\tnote\nO\tleft\tok"), form="tags") == [(["left"], ("O",))]
+    with pytest.raises(UsageError, match="without quoting"):
+        read(write("c.tsv", '"word"\t"tag"\n"left"\t"O"'), form="tags")
+
+
 def test_a_sentence_to_a_line_is_not_taken_for_conll(read, write):
     path = write("a.txt", "Ann left Rome\nShe came back\n")
     assert read(path, form="tags") == [(["Ann", "left", "Rome"],), (["She", "came", "back"],)]

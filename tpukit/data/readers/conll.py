@@ -22,17 +22,15 @@ def open_conll(path: str, asked: Columns) -> Iterator[Table]:
         raise UsageError(f"{path} holds a word to a line, which only --task=tagging reads.")
     with streams.open_text(path) as stream:
         head, lines = delimited.peek(streams.read_lines(stream, path))
-        filled = [line for line in _split(head) if line[1]]
-        skip = filled.pop(0)[0] if filled and _is_header(filled[0][1], asked) else 0
-        widths = collections.Counter(len(fields) for _, fields in filled)
-        width = widths.most_common(1)[0][0] if widths else 0
+        skip, names = _header([line for line in _split(head) if line[1]], asked, path)
 
         def rows(wanted: Sequence[str]) -> Iterator[Row]:
             body = itertools.islice(_split(lines), skip, None)
-            for number, sentence in _sentences(body, width, path):
-                yield number, [sentence[name] for name in wanted]
+            positions = [names.index(name) for name in wanted]
+            for number, sentence in _sentences(body, len(names), path):
+                yield number, [[fields[at].strip(" ") for fields in sentence] for at in positions]
 
-        yield Table(path, "line", ["tokens", "tags"][:width], rows)
+        yield Table(path, "line", names, rows)
 
 
 def open_tagged(path: str, asked: Columns) -> contextlib.AbstractContextManager[Table]:
@@ -51,8 +49,19 @@ def _is_sentence(line: str) -> bool:
     return len(fields) > 1 and not _TAG.fullmatch(fields[-1])
 
 
-def _is_header(fields: Sequence[str], asked: Columns) -> bool:
-    return count_names([fields[0], fields[-1]], asked) == 2
+def _header(filled: Sequence[_Line], asked: Columns, path: str) -> tuple[int, list[str]]:
+    """The number of lines to skip, and the names of the columns, which few files give."""
+    if not filled:
+        return 0, []
+    number, first = filled[0]
+    if count_names(first, asked) > 1:
+        if first[0].startswith('"'):
+            raise UsageError(
+                f"{path}: quotes in CoNLL are part of a word. Save it without quoting."
+            )
+        return number, first
+    width = collections.Counter(len(fields) for _, fields in filled).most_common(1)[0][0]
+    return 0, ["tokens", *map(str, range(1, width - 1)), "tags"][:width]
 
 
 def _split(lines: Iterable[str]) -> Iterator[_Line]:
@@ -65,11 +74,11 @@ def _split(lines: Iterable[str]) -> Iterator[_Line]:
 
 def _sentences(
     lines: Iterable[_Line], width: int, path: str
-) -> Iterator[tuple[int, dict[str, list[str]]]]:
+) -> Iterator[tuple[int, list[list[str]]]]:
     for is_sentence, group in itertools.groupby(lines, lambda line: bool(line[1])):
         if not is_sentence:
             continue
-        words, tags, first, size = [], [], 0, 0
+        sentence, first, size = [], 0, 0
         for number, fields in group:
             first = first or number
             if len(fields) != width:
@@ -77,8 +86,7 @@ def _sentences(
                     f"{path}, line {number}: expected {width} fields, found {len(fields)} in "
                     f"{' '.join(fields)[:100]!r}. Give every word the same columns, or remove it."
                 )
-            if (size := size + len(fields[0]) + len(fields[-1])) > streams.MAX_EXAMPLE_SIZE:
+            if (size := size + sum(map(len, fields))) > streams.MAX_EXAMPLE_SIZE:
                 raise streams.too_long(f"{path}, line {first}")
-            words.append(fields[0].strip(" "))
-            tags.append(fields[-1])
-        yield first, {"tokens": words, "tags": tags}
+            sentence.append(fields)
+        yield first, sentence
