@@ -216,6 +216,9 @@ class PlanOptions(OptionGroup):
 class FileOptions(OptionGroup):
     input_files: str | None = option(None, o.paths, "The data to read, given like --train_files.")
     output_file: str | None = option(None, o.path, "Where the JSON Lines go. Unset: stdout.")
+    vocab_size: int | None = option(
+        None, o.whole(32, 2**20), "Tokens to learn, special ones included. Unset: the model's."
+    )
 
 
 @dataclasses.dataclass(frozen=True)

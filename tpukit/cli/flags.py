@@ -34,7 +34,7 @@ COMMANDS = {
     ),
     "predict": Command(
         "Write a trained model's answers as JSON Lines.",
-        (*_MODEL, *c.names_in(c.FileOptions), *_READING, *_RUNNING),
+        (*_MODEL, "input_files", "output_file", *_READING, *_RUNNING),
     ),
     "plan": Command(
         "Say whether a job fits a device, and how it would be run.",
@@ -47,6 +47,13 @@ COMMANDS = {
     "prepare": Command(
         "Tokenize data of any size into shuffled TFRecord shards.",
         (*_MODEL, "input_files", "label_column", *_READING, "output_dir", "overwrite_output_dir"),
+    ),
+    "tokenizer": Command(
+        "Learn a vocabulary of the model's own kind from text of any size.",
+        (
+            *("model", "revision", "input_files", "text_columns", "vocab_size", "seed"),
+            *("output_dir", "overwrite_output_dir"),
+        ),
     ),
     "doctor": Command(
         "Check that this machine can train, and say how to fix it if not.",

@@ -78,6 +78,12 @@ def _prepare(config: Config) -> None:
     prepare(config)
 
 
+def _tokenizer(config: Config) -> None:
+    from tpukit.jobs.tokenizer import train_tokenizer
+
+    train_tokenizer(config)
+
+
 def _doctor(config: Config) -> int:
     from tpukit.jobs.doctor import examine
 
@@ -94,5 +100,6 @@ _RUNNERS: dict[str, Callable[[Config], int | None]] = {
     "predict": _predict,
     "plan": _plan,
     "prepare": _prepare,
+    "tokenizer": _tokenizer,
     "doctor": _doctor,
 }
