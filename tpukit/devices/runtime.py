@@ -4,7 +4,9 @@ import dataclasses
 import functools
 import json
 import os
+from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tpukit.console import count, say
@@ -33,6 +35,12 @@ class Runtime:
         hosts = f" on {found.hosts} hosts" if found.hosts > 1 else ""
         return f"{name}, {count(found.replicas, 'replica')}{hosts}"
 
+    def gather(self, per_replica: Any) -> np.ndarray:
+        """The replicas' arrays, joined along their first dimension."""
+        if isinstance(self.strategy, tf.distribute.MultiWorkerMirroredStrategy):
+            return self.strategy.gather(per_replica, axis=0).numpy()
+        return np.concatenate(self.strategy.experimental_local_results(per_replica))
+
     def from_each_process(self, value: int) -> list[int]:
         """What every process passed. All of them must call this at the same point."""
         if not isinstance(self.strategy, tf.distribute.MultiWorkerMirroredStrategy):
@@ -40,7 +48,7 @@ class Runtime:
         local = self.strategy.experimental_distribute_values_from_function(
             lambda _: tf.constant([value], tf.int64)
         )
-        return self.strategy.gather(local, axis=0).numpy().tolist()
+        return self.gather(local).tolist()
 
 
 @functools.cache
@@ -104,6 +112,14 @@ def tpu_runtime(strategy: tf.distribute.TPUStrategy, generation: str | None) -> 
         known_speed=generation is not None,
     )
     return Runtime(strategy, accelerator)
+
+
+def accelerator_of(strategy: tf.distribute.Strategy) -> Accelerator:
+    """The devices behind a strategy that was made elsewhere."""
+    if isinstance(strategy, tf.distribute.TPUStrategy):
+        return tpu_runtime(strategy, host.tpu_generation()).accelerator
+    found = _smallest_gpu() if tf.config.list_logical_devices("GPU") else host.cpu()
+    return dataclasses.replace(found, replicas=strategy.num_replicas_in_sync)
 
 
 def _split_cpu(replicas: int) -> None:

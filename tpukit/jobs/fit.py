@@ -6,13 +6,14 @@ from typing import Any
 import tensorflow as tf
 
 from tpukit import storage
-from tpukit.checkpoints.results import write_scores
+from tpukit.checkpoints.results import scores_path, write_scores
 from tpukit.checkpoints.run_folder import Identity, RunFolder
 from tpukit.checkpoints.store import Checkpoint
 from tpukit.console import count, say
 from tpukit.data.manifest import Records
 from tpukit.devices.runtime import Runtime
 from tpukit.devices.table import GIB
+from tpukit.dropin.pretrained import PretrainedModel
 from tpukit.errors import OutOfMemoryError, UsageError
 from tpukit.jobs.job import Job
 from tpukit.models.export import export
@@ -62,6 +63,8 @@ def fit(
     if test:
         layout = job.planner(test.manifest, runtime.accelerator).for_inference()
         validation = Inference(InferenceStep(runtime, updater.network, task, layout), test)
+    notes = job.notes(records.manifest)
+    _let_callbacks_save(job, updater.network, notes)
     per_epoch = config.maths.steps_per_epoch(records.examples)
     scores = Loop(
         config,
@@ -76,11 +79,7 @@ def fit(
 
     results = {"steps": history.step, "train_loss": history.lines[-1]["loss"], **scores}
     if runtime.is_chief:
-        notes = {
-            **{name: records.manifest.settings[name] for name in ("task", "max_seq_length")},
-            "columns": records.manifest.columns,
-            "base_model": job.source.location,
-        }
+        storage.remove(scores_path(folder.path, config.output.run_name))
         export(folder.path, updater.network, job.tokenizer, task.head_config(), notes)
         if scores:
             write_scores(folder.path, config.output.run_name, scores)
@@ -140,6 +139,20 @@ def _build(job: Job, runtime: Runtime, records: Records, planner: Planner, steps
         raise OutOfMemoryError(report.nothing_fits(planner, smallest)) from None
     network.optimizer = optimizer  # where Keras callbacks look for it
     return Updater(runtime, network, optimizer, job.task, records, planner)
+
+
+def _let_callbacks_save(job: Job, network: Network, notes: dict[str, Any]) -> None:
+    """A .keras file from ModelCheckpoint loads as the model that `from_pretrained` gives."""
+    head = job.task.head_config()
+
+    def save_pretrained(folder: str, tokenizer: Any | None = None) -> None:
+        export(folder, network, tokenizer or job.tokenizer, head, notes)
+
+    def save(path: str, **options: Any) -> None:
+        labels = list(head.get("id2label", {0: "LABEL_0"}).values())
+        PretrainedModel.around(network, job.task.name, labels).save(path, **options)
+
+    network.save_pretrained, network.save = save_pretrained, save
 
 
 def _load_state(job: Job, updater: Updater, checkpoint: Checkpoint | None) -> None:

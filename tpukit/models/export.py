@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Mapping
 from typing import Any
@@ -27,26 +28,34 @@ def export(
     tokenizer: Any | None,
     head_config: Mapping[str, Any],
     trained_with: Mapping[str, Any],
+    keep_tokenizer: bool = False,
 ) -> None:
     """config.json is removed first and written last, so a half-written folder never loads."""
     spec: ModelSpec = model.spec
-    for name in (*MODEL_FILES, *TOKENIZER_FILES):
+    for name in (*MODEL_FILES, *(() if keep_tokenizer and tokenizer is None else TOKENIZER_FILES)):
         storage.remove(storage.join(folder, name))
 
     tensors = weights.to_theirs(model.named_weights(), spec.family)
     save_tensors(storage.join(folder, "model.safetensors"), tensors, {"format": "pt"})
     if tokenizer is not None:
-        with tempfile.TemporaryDirectory() as scratch:
-            tokenizer.save_pretrained(scratch)
-            for path in storage.walk(scratch):
-                target = storage.join(folder, os.path.basename(path))
-                storage.write_bytes(target, storage.read_bytes(path))
+        publish(folder, tokenizer)
 
     config = {key: value for key, value in spec.config.items() if key not in _OUTDATED_KEYS}
     config.update(
         head_config, torch_dtype="float32", tpukit={"format": FORMAT_VERSION, **trained_with}
     )
     storage.write_bytes(storage.join(folder, "config.json"), json.dumps(config, indent=2).encode())
+
+
+def publish(folder: str, *savable: Any) -> None:
+    """transformers' `save_pretrained`, made to reach a bucket. config.json comes last."""
+    with tempfile.TemporaryDirectory() as scratch:
+        for thing in savable:
+            thing.save_pretrained(scratch)
+        for name in sorted(storage.list_folder(scratch), key="config.json".__eq__):
+            if os.path.isfile(path := os.path.join(scratch, name)):
+                with storage.writing(storage.join(folder, name)) as temporary:
+                    shutil.move(path, temporary)
 
 
 def trained_with(config: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -79,6 +79,6 @@ def _after(gradient: tf.Tensor, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
     Without it a compiler merges the second run with the first, or starts it early, and either way
     keeps its results. The zero is NaN only if the gradient is, and then the update is lost anyway.
     """
-    first = tf.reshape(tf.convert_to_tensor(gradient), [-1])[0]
-    zero = tf.where(tf.math.is_nan(first), float("nan"), 0.0)
+    first = tf.reshape(tf.convert_to_tensor(gradient), [-1])[:1]  # a replica's batch may be empty
+    zero = tf.where(tf.reduce_any(tf.math.is_nan(first)), float("nan"), 0.0)
     return [x + tf.cast(zero, x.dtype) if x.dtype.is_floating else x for x in inputs]

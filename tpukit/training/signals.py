@@ -3,7 +3,7 @@
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 
 
@@ -11,10 +11,16 @@ class StopRequest:
     signal_number = 0  # until one arrives
 
     @contextlib.contextmanager
-    def listening(self) -> Iterator[None]:
-        """A second Ctrl-C interrupts at once. Python delivers signals to the main thread only."""
+    def listening(self, heeded: Callable[[], bool] = lambda: True) -> Iterator[None]:
+        """A second Ctrl-C interrupts at once. Python delivers signals to the main thread only.
+
+        A signal that comes when no loop is there to heed it has its usual effect.
+        """
 
         def note(number: int, frame: FrameType | None) -> None:
+            if not heeded():
+                signal.signal(number, previous[signal.Signals(number)] or signal.SIG_DFL)
+                return signal.raise_signal(number)
             if self.signal_number and number == signal.SIGINT:
                 raise KeyboardInterrupt
             self.signal_number = number

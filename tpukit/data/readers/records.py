@@ -14,7 +14,7 @@ from tpukit.data.readers import streams
 from tpukit.data.readers.table import Row, Table
 from tpukit.errors import UsageError
 
-_IS_REAL = "is_real_example"  # google-research/bert sets it to 0 on what fills up the last batch.
+IS_REAL = "is_real_example"  # google-research/bert sets it to 0 on what fills up the last batch.
 
 
 @contextlib.contextmanager
@@ -23,12 +23,12 @@ def open_records(
 ) -> Iterator[Table]:
     with streams.open_bytes(path) as stream:
         payloads = itertools.islice(enumerate(tfrecord.read_records(stream, path), 1), start, stop)
-        records = ((number, _parse(payload, path, number)) for number, payload in payloads)
+        records = ((number, parse_features(payload, path, number)) for number, payload in payloads)
         head = list(itertools.islice(records, 1))
 
         def rows(wanted: Sequence[str]) -> Iterator[Row]:
             for number, features in itertools.chain(head, records):
-                if _IS_REAL in features and _value(features[_IS_REAL]) == [0]:
+                if IS_REAL in features and _value(features[IS_REAL]) == [0]:
                     continue
                 try:
                     yield number, [_value(features[name]) for name in wanted]
@@ -43,7 +43,7 @@ def holds_records(path: str) -> bool:
         return tfrecord.is_header(stream.read(tfrecord.HEADER_BYTES))
 
 
-def _parse(payload: bytes, path: str, number: int) -> Any:
+def parse_features(payload: bytes, path: str, number: int) -> Any:
     with contextlib.suppress(DecodeError):
         if features := tfrecord.Example.FromString(payload).features.feature:
             return features

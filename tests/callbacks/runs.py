@@ -1,0 +1,100 @@
+"""Checks of the callbacks that either Keras line can run."""
+
+import json
+import signal
+import time
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tpukit
+from tests.dropin import cases
+from tpukit import storage
+
+X = np.random.default_rng(0).normal(size=(28, 4)).astype("float32")
+
+
+def regressor(keras, dropout=0.0, replicas=1):
+    layers = keras.layers
+    with cases.replicas(replicas).scope():
+        model = keras.Sequential(
+            [keras.Input([4]), layers.Dropout(dropout, seed=0), layers.Dense(4)]
+        )
+        model.compile(keras.optimizers.Adam(0.1), "mse", metrics=["mae"])
+    cases.set_weights(model)
+    return model
+
+
+def batches():
+    return tf.data.Dataset.from_tensor_slices((X, X)).batch(4)
+
+
+def check_resume_is_exact(keras, folder, dropout):
+    """Three epochs of five steps, with a rate that each epoch halves; SIGTERM comes in step 7."""
+
+    def run(folder, *others):
+        model = regressor(keras, dropout, replicas=2)
+        checkpoint = tpukit.callbacks.Checkpoint(folder)
+        halve = keras.callbacks.LambdaCallback(
+            on_epoch_end=lambda *_: model.optimizer.learning_rate.assign(
+                model.optimizer.learning_rate * 0.5
+            )
+        )
+        data = batches().repeat().skip(checkpoint.step)
+        model.fit(
+            data, epochs=3, steps_per_epoch=5, verbose=0, callbacks=[*others, halve, checkpoint]
+        )
+        return model
+
+    class Preempt(keras.callbacks.Callback):
+        def on_train_batch_end(self, batch, logs=None):
+            if self.model.optimizer.iterations.numpy() == 7:
+                signal.raise_signal(signal.SIGTERM)
+
+    handler = signal.getsignal(signal.SIGTERM)
+    with pytest.raises(SystemExit) as stopped:
+        run(f"{folder}/stopped", Preempt())
+    assert stopped.value.code == 143
+    assert tpukit.callbacks.Checkpoint(f"{folder}/stopped").step == 7
+
+    resumed, whole = run(f"{folder}/stopped"), run(f"{folder}/whole")
+    assert resumed.optimizer.iterations.numpy() == 15
+    assert resumed.history.epoch == [1, 2]
+    for found, expected in zip(resumed.get_weights(), whole.get_weights(), strict=True):
+        np.testing.assert_array_equal(found, expected)
+    assert storage.list_folder(f"{folder}/whole") == ["step-000000010", "step-000000015"]
+    assert signal.getsignal(signal.SIGTERM) == handler
+
+
+def check_logs(keras, folder, monkeypatch):
+    """On a clock by which a step takes a second, the first a minute, and validation an hour."""
+    now = [0.0]
+
+    class Clock(keras.callbacks.Callback):
+        def on_train_batch_begin(self, batch, logs=None):
+            now[0] += 1 if now[0] else 60
+
+        def on_test_batch_begin(self, batch, logs=None):
+            now[0] += 3600
+
+    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+    ours = tpukit.callbacks
+    callbacks = [
+        ours.Throughput(sequence_length=10),
+        ours.Memory(),
+        ours.EvalResults(folder, "mine"),
+    ]
+    data = tf.data.Dataset.from_tensor_slices((X, X)).batch(8)  # 8, 8, 8 and 4
+    model = regressor(keras)
+    history = model.fit(
+        data, validation_data=data, epochs=2, verbose=0, callbacks=[Clock(), *callbacks]
+    ).history
+    assert history["examples_per_second"] == pytest.approx([20 / 3, 28 / 4])
+    assert history["tokens_per_second"] == pytest.approx([200 / 3, 280 / 4])
+    assert "mfu" not in history
+    assert 0.1 < history["host_peak_gib"][-1] < 100
+
+    scores = model.evaluate(X[:8], X[:8], verbose=0, callbacks=callbacks, return_dict=True)
+    written = json.loads(storage.read_bytes(f"{folder}/mine_eval_res.json"))
+    assert written == pytest.approx(scores)

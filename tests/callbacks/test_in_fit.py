@@ -1,0 +1,72 @@
+import signal
+
+import keras
+import numpy as np
+import pytest
+
+import tpukit
+from tests import tiny
+from tests.callbacks import runs
+from tpukit import storage
+from tpukit.callbacks import Checkpoint, SavePretrained, Throughput
+from tpukit.errors import UsageError
+from tpukit.planner import speed
+
+pytestmark = pytest.mark.filterwarnings("ignore:`shuffle=True`")
+
+
+def test_a_run_stopped_by_sigterm_resumes_from_a_bucket_to_the_same_weights(bucket):
+    runs.check_resume_is_exact(keras, bucket.url, dropout=0.3)
+
+
+def test_throughput_memory_and_results(tmp_path, monkeypatch):
+    runs.check_logs(keras, tmp_path, monkeypatch)
+
+
+def test_save_steps_and_a_finished_run(tmp_path):
+    def fit(model):
+        callbacks = [Checkpoint(tmp_path, save_steps=3, save_total_limit=9)]
+        model.fit(runs.batches(), verbose=0, callbacks=callbacks)
+        return model
+
+    first = fit(runs.regressor(keras))
+    assert storage.list_folder(str(tmp_path)) == [f"step-{step:09d}" for step in (3, 6, 7)]
+    np.testing.assert_array_equal(
+        fit(runs.regressor(keras)).get_weights()[0], first.get_weights()[0]
+    )
+
+    other = keras.Sequential([keras.Input([4]), keras.layers.Dense(1)])
+    other.compile("adam", "mse")
+    with pytest.raises(UsageError, match="another model"):
+        fit(other)
+
+
+def test_signals_have_their_usual_effect_after_fit_has_failed(tmp_path):
+    fail = keras.callbacks.LambdaCallback(on_epoch_begin=lambda *_: 1 / 0)
+    checkpoint = Checkpoint(tmp_path)
+    with pytest.raises(ZeroDivisionError):
+        runs.regressor(keras).fit(runs.batches(), verbose=0, callbacks=[checkpoint, fail])
+    with pytest.raises(KeyboardInterrupt):
+        signal.raise_signal(signal.SIGINT)
+    checkpoint.on_train_end()
+
+
+def test_save_pretrained_to_a_bucket_and_mfu(tiny_model, bucket):
+    model, ids = tpukit.from_pretrained(tiny_model()), np.full((4, 8), 7)
+    model.compile("sgd", run_eagerly=True)
+    callbacks = [
+        SavePretrained(f"{bucket.url}/model", tokenizer=tiny.tokenizer()),
+        Throughput(sequence_length=8, accelerator="v3-8"),
+    ]
+    logs = model.fit(ids, np.ones(4), batch_size=2, verbose=0, callbacks=callbacks).history
+    np.testing.assert_array_equal(tpukit.from_pretrained(f"{bucket.url}/model")(ids), model(ids))
+    assert storage.exists(f"{bucket.url}/model/tokenizer.json")
+    flops = logs["examples_per_second"][0] * speed.row_flops(model.architecture, 8, 1)
+    assert logs["mfu"] == pytest.approx([flops / (8 * 61.5e12 / 2)])
+
+
+def test_save_pretrained_fails_before_the_first_step(tmp_path):
+    model = runs.regressor(keras)
+    with pytest.raises(UsageError, match="no save_pretrained"):
+        model.fit(runs.batches(), verbose=0, callbacks=[SavePretrained(tmp_path)])
+    assert model.optimizer.iterations.numpy() == 0
