@@ -107,7 +107,7 @@ def test_loss_on_masked_records(shared_data):
         theirs = transformers.AutoModelForMaskedLM.from_pretrained(name)(
             **found, labels=labels
         ).loss
-    ours = tpukit.evaluate(model=name, test_files=path, **EXACT)["loss"]
+    ours = tpukit.evaluate(model=name, task="mlm", test_files=path, **EXACT)["loss"]
     print(ours, theirs.item())
     assert ours == pytest.approx(theirs.item(), abs=1e-4)
 

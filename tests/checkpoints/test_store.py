@@ -89,7 +89,7 @@ def test_a_bucket_that_stays_down_costs_no_earlier_checkpoint(bucket):
 
 
 def test_a_full_disk_costs_no_earlier_checkpoint(tmp_path):
-    """A limit on the size of files makes the system refuse the write partway, as a full disk does."""
+    """A limit on file size makes the system refuse the write partway, as a full disk does."""
     checkpoints = CheckpointStore(str(tmp_path), limit=1)
     save(checkpoints, 1)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)

@@ -95,7 +95,7 @@ def test_shuffling_keeps_every_record_however_they_arrive(tmp_path_factory, reco
 
 
 def test_the_pipeline_runs_on_a_remote_worker(records, tmp_path):
-    """As on a pod: a worker process that has TensorFlow, and none of our Python, reads and packs."""
+    """As on a pod: a worker with TensorFlow, and none of our Python, reads and packs."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     worker = f"import tensorflow as tf; tf.distribute.Server({{'worker': ['{address}']}}).join()"

@@ -27,7 +27,7 @@ def load(tiny_model):
     def load(data, model=None, shuffled=False, **flags):
         job = Job(Config.from_options(model=model or tiny_model(), **flags))
         records = job.records(job.find("train_files", data), Request(shuffled, labelled=True))
-        job.task.check_head()
+        job.task.check_flags()
         job.task.settle(records.manifest)
         return job.task, records
 

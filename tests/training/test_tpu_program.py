@@ -1,4 +1,4 @@
-"""The real train and inference steps, traced for eight TPU cores and read as the bridge left them."""
+"""The real train and inference steps, traced for eight TPU cores."""
 
 import json
 

@@ -6,6 +6,10 @@ from collections.abc import Mapping
 from tpukit import storage
 
 
+def scores_path(folder: str, run_name: str) -> str:
+    return storage.join(folder, f"{run_name}_eval_res.json")
+
+
 def write_scores(folder: str, run_name: str, scores: Mapping[str, float]) -> None:
-    path = storage.join(folder, f"{run_name}_eval_res.json")
-    storage.write_bytes(path, (json.dumps(scores, indent=2) + "\n").encode())
+    content = json.dumps(scores, indent=2) + "\n"
+    storage.write_bytes(scores_path(folder, run_name), content.encode())

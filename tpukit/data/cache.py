@@ -71,7 +71,8 @@ def cached(
                 return Records.open(folder, source.name)
             except UsageError:
                 say(f"The cached records of {source.name} are damaged, so they are made again.")
-        storage.remove(folder)
+                storage.remove(storage.join(folder, MANIFEST))
+        # The same key gives the same bytes, so hosts that share a bucket may all write at once.
         write_records(source, encoding, request, folder, scratch_dir(cache_dir))
         return Records.open(folder, source.name)
 

@@ -44,7 +44,7 @@ GPUS = {
     gpu.name: gpu
     for gpu in (
         Accelerator("a100-40", "gpu", 40 * GPU_USABLE, 312, 1555),
-        Accelerator("a100-80", "gpu", 80 * GPU_USABLE, 312, 2000),
+        Accelerator("a100-80", "gpu", 80 * GPU_USABLE, 312, 2039),
         Accelerator("h100-pcie", "gpu", 80 * GPU_USABLE, 756, 2000),
         Accelerator("h100", "gpu", 80 * GPU_USABLE, 989, 3350),
         Accelerator("t4", "gpu", 16 * GPU_USABLE, 65, 320, "float16"),

@@ -71,7 +71,8 @@ def _load(job: Job, found: Input, request: Request) -> "Inference":
     if not task.keep_head:
         raise UsageError(
             f"{job.source} has no trained head for the task {task.name}, so its answers would be "
-            "random. Give the --output_dir of a finished `tpukit train` as --model."
+            "random. Give the --output_dir of a finished `tpukit train` as --model, or for a "
+            "pretrained language model, --task=mlm."
         )
     task.settle(None)
     runtime = device.connect(job.config.mechanics)

@@ -17,10 +17,12 @@ from tpukit.devices.table import Accelerator
 from tpukit.errors import UsageError
 from tpukit.models import export
 from tpukit.models.source import ModelSource
-from tpukit.models.spec import MASKED_LM, SPAN, TOKEN, ModelSpec, read_spec
+from tpukit.models.spec import SPAN, TOKEN, ModelSpec, read_spec
 from tpukit.models.tokenizer import load_tokenizer
 from tpukit.planner.search import Planner
 from tpukit.tasks import Task, task_class
+
+_REMEMBERED = ("task", "max_seq_length", "doc_stride", "line_by_line")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,13 +38,16 @@ class Job:
     """With `trained`, the task, length and columns default to those the model was trained with."""
 
     def __init__(self, config: Config, trained: bool = False) -> None:
-        self.config = config
         model = config.model
         self.source = ModelSource(config.require("model"), model.revision, config.cache_dir)
-        self._spec = read_spec(self.source, options.split_pairs(model.config_overrides))
+        self._overrides = options.split_pairs(model.config_overrides)
+        self._spec = read_spec(self.source, self._overrides)
         self._notes = export.trained_with(self._spec.config) if trained else {}
+        given = config.options()
+        unset = {k: x for k, x in self._notes.items() if k in _REMEMBERED and not given[k]}
+        self.config = Config.from_options(**{**given, **unset})
         implied = _implied_task(self._spec) if trained else "classification"
-        self.task_class = task_class(config.task.task or self._notes.get("task") or implied)
+        self.task_class = task_class(self.config.task.task or implied)
 
     @functools.cached_property
     def tokenizer(self) -> Any | None:
@@ -50,9 +55,15 @@ class Job:
         if location is None:
             return load_tokenizer(self.source)
         source = ModelSource(location, None, self.config.cache_dir, flag="tokenizer")
-        tokenizer = load_tokenizer(source)
+        tokenizer = load_tokenizer(source, self._spec.config["model_type"])
         if tokenizer is None:
             raise UsageError(f"{source} has no tokenizer.json and no vocabulary file.")
+        own = None if self.config.model.from_scratch else load_tokenizer(self.source)
+        if own is not None and not own.get_vocab().items() <= tokenizer.get_vocab().items():
+            raise UsageError(
+                f"{source} has another vocabulary than the one that {self.source} learned. "
+                "To train new weights for it, add --from_scratch."
+            )
         return tokenizer
 
     @functools.cached_property
@@ -62,8 +73,8 @@ class Job:
     def task_with(self, tokenizer: Any | None) -> Task:
         spec = self._spec
         if self.config.model.from_scratch and tokenizer is not None:
-            spec = spec.for_tokenizer(tokenizer)
-        length = self.config.data.max_seq_length or self._notes.get("max_seq_length")
+            spec = spec.for_tokenizer(tokenizer, keep_size="vocab_size" in self._overrides)
+        length = self.config.data.max_seq_length
         return self.task_class(self.config, Tokenizing(tokenizer, spec, length))
 
     def find(self, flag: str, data: Any = None, split: str = "train") -> Input:
@@ -107,6 +118,11 @@ class Job:
         say(describe_records(records.name, records.manifest))
         return records if on_pod else cache.nearby(records, cache_dir)
 
+    def notes(self, manifest: Manifest) -> dict[str, Any]:
+        """What an export remembers of its training, as defaults for `evaluate` and `predict`."""
+        flags = {name: x for name, x in manifest.settings.items() if name in _REMEMBERED}
+        return {**flags, "columns": manifest.columns, "base_model": self.source.location}
+
     def planner(self, manifest: Manifest, device: Accelerator) -> Planner:
         workload = self.task.workload(manifest.lengths, manifest.positions)
         batch_size = self.config.maths.batch_size
@@ -126,7 +142,7 @@ def describe_records(name: str, manifest: Manifest) -> str:
 
 def _implied_task(spec: ModelSpec) -> str:
     """The task of a checkpoint that was trained elsewhere."""
-    for head, task in ((TOKEN, "tagging"), (SPAN, "qa"), (MASKED_LM, "mlm")):
+    for head, task in ((TOKEN, "tagging"), (SPAN, "qa")):
         if spec.has_head(head):
             return task
     by_problem = {"regression": "regression", "multi_label_classification": "multilabel"}

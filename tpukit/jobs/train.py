@@ -30,7 +30,7 @@ def train(
     storage.check_writable(output_dir)
 
     runtime = device.connect(config.mechanics)
-    job.task.check_head()
+    job.task.check_flags()
     records = job.records(train_input, Request(shuffled=True, labelled=True), runtime.is_pod)
     job.task.settle(records.manifest)
     test = None

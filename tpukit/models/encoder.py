@@ -8,6 +8,7 @@ positions, and `slot_examples` the examples that they belong to.
 
 import functools
 from collections.abc import Mapping
+from typing import Any
 
 import tensorflow as tf
 
@@ -116,7 +117,7 @@ class Encoder(Layer):
     def __init__(self, spec: ModelSpec, precision: str, lora_rank: int) -> None:
         super().__init__("encoder")
         self.embeddings = Embeddings(spec, precision)
-        self.blocks = [Block(spec, index, lora_rank) for index in range(spec.layers)]
+        self.blocks: list[Any] = [Block(spec, index, lora_rank) for index in range(spec.layers)]
 
     def call(self, rows: Rows, mode: Mode) -> tf.Tensor:
         """Hidden states at the positions in `rows["picks"]`, or without that, at all of them."""

@@ -90,11 +90,12 @@ class ModelSpec:
     def embedding_parameters(self) -> int:
         return (self.vocab_size + self.max_positions + self.type_vocab_size + 2) * self.hidden_size
 
-    def for_tokenizer(self, tokenizer: Any) -> "ModelSpec":
+    def for_tokenizer(self, tokenizer: Any, keep_size: bool) -> "ModelSpec":
         """The same shape with `tokenizer`'s vocabulary, for a model that starts from scratch."""
         names = ("pad_token_id", "bos_token_id", "eos_token_id")
         ids = {name: id_ for name in names if (id_ := getattr(tokenizer, name)) is not None}
-        return self.from_config({**self.config, **ids, "vocab_size": len(tokenizer)})
+        size = self.vocab_size if keep_size else len(tokenizer)
+        return self.from_config({**self.config, **ids, "vocab_size": size})
 
     def has_head(self, kind: str) -> bool:
         """Whether the checkpoint was saved with a head of this kind."""

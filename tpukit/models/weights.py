@@ -33,7 +33,7 @@ def their_names(name: str, family: Family) -> list[str]:
 
 def to_theirs(weights: Mapping[str, Any], family: Family) -> dict[str, np.ndarray]:
     """The tensors of a PyTorch checkpoint, with any LoRA adapters merged in."""
-    tensors = {}
+    tensors: dict[str, np.ndarray] = {}
     for name, weight in _without_adapters(weights):
         value = weight.numpy()
         if name.endswith("kernel") and (down := weights.get(f"{name}_lora_down")) is not None:

@@ -48,7 +48,9 @@ def estimate(model: Architecture, layout: Layout, tiled: bool = False) -> Memory
 
     activations = layout.micro_batch_size * layout.row_length * per_token
     if layout.precision != "float32":  # the backward pass reads the 16-bit copy of each matrix
-        activations += 2 * spec.block_parameters * (1 if layout.recompute == "full" else spec.layers)
+        activations += (
+            2 * spec.block_parameters * (1 if layout.recompute == "full" else spec.layers)
+        )
     # The logits, their softmax and their gradient.
     logits = 3 * _FLOAT32 * layout.micro_batch_size * slots * model.outputs
 
@@ -65,7 +67,9 @@ def estimate(model: Architecture, layout: Layout, tiled: bool = False) -> Memory
     )
 
 
-def _activations_per_token(model: Architecture, layout: Layout, heads: int, head_size: int) -> float:
+def _activations_per_token(
+    model: Architecture, layout: Layout, heads: int, head_size: int
+) -> float:
     spec = model.spec
     stored = _FLOAT32 if layout.precision == "float32" else 2
     width, inner, scores = spec.hidden_size, spec.intermediate_size, heads * layout.row_length

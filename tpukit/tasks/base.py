@@ -78,9 +78,11 @@ class Task(abc.ABC):
     def settle(self, train: Manifest | None) -> None:  # noqa: B027
         """Fixes whatever depends on the training data, or without any, on the checkpoint."""
 
-    def check_head(self) -> None:
-        """Refuses to throw away a fine-tuned head of this shape unasked."""
+    def check_flags(self) -> None:
+        """Refuses to ignore class weights, or to throw away a fine-tuned head, unasked."""
         model = self.config.model
+        if self.config.task.class_weights and self.name != "classification":
+            raise UsageError(f"--class_weights is for classification, and --task is {self.name}.")
         asked = model.ignore_mismatched_sizes or model.from_scratch
         if self.head == SEQUENCE and self.spec.has_head(SEQUENCE) and not (self.keep_head or asked):
             raise UsageError(
@@ -124,6 +126,10 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def loss(self, logits: tf.Tensor, rows: Mapping[str, tf.Tensor]) -> tuple[tf.Tensor, Any]:
         """The loss of each slot, and its weight in the mean. Empty slots are masked elsewhere."""
+
+    def emphasis(self, rows: Mapping[str, tf.Tensor]) -> Any:
+        """A further weight for each slot, in training only."""
+        return 1.0
 
     def output(self, logits: tf.Tensor, rows: Mapping[str, tf.Tensor]) -> tf.Tensor:
         """What of each slot goes back to the host."""

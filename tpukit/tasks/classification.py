@@ -90,10 +90,12 @@ class Classification(TaskWithClasses):
         return targets
 
     def loss(self, logits: tf.Tensor, rows: Mapping[str, tf.Tensor]) -> tuple[tf.Tensor, Any]:
+        return cross_entropy(logits, rows["labels"]), 1.0
+
+    def emphasis(self, rows: Mapping[str, tf.Tensor]) -> Any:
         import tensorflow as tf
 
-        weights = tf.gather(self.class_weights, rows["labels"]) if self.class_weights else 1.0
-        return cross_entropy(logits, rows["labels"]), weights
+        return tf.gather(self.class_weights, rows["labels"]) if self.class_weights else 1.0
 
     def metrics(self, scored: Scored, manifest: Manifest) -> dict[str, float]:
         """`f1` is that of class 1 where there are two, and otherwise the mean over the classes."""

@@ -70,7 +70,7 @@ class Tagging(TaskWithClasses):
         """Each sentence's tokens and types, where its words start, and which tags those have."""
         backend, sentences = self.tokenizing.backend, chunk.texts[0]
         space = " " * self.tokenizing.marks_spaces
-        unknown = self.tokenizing.tokenizer.unk_token
+        unknown = getattr(self.tokenizing.tokenizer, "unk_token", None) or "?"
         spaced = [[space + word for word in words] for words in sentences]
         encodings = backend.encode_batch(spaced, is_pretokenized=True)
         for index, (words, encoding) in enumerate(zip(spaced, encodings, strict=True)):

@@ -1,11 +1,11 @@
 """Sums gradients over a number of passes that is only known when the step runs."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-Gradient = tf.Tensor | tf.IndexedSlices | None
+Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices | None
 Pass = Callable[[tf.Tensor], tuple[Sequence[Gradient], Any]]
 """Given its index, returns a gradient for each variable, and a nest of tensors to be summed."""
 

@@ -39,10 +39,11 @@ class Inference:
         self, totals: np.ndarray, between_passes: Callable[[], None]
     ) -> Iterator[np.ndarray]:
         """Packing reorders the examples of a window, so each window is collected and sorted."""
-        first, window = 0, []
+        first = 0
+        window: list[tuple[np.ndarray, ...]] = []
         for packed in self.passes:
             between_passes()
-            result = {name: x.numpy() for name, x in self.step.run(packed).items()}
+            result = {k: self.step.runtime.gather(x) for k, x in self.step.run(packed).items()}
             totals += result["totals"].sum(axis=0)
             if result["first"][0] != first:
                 yield from self._in_order(window, first)

@@ -6,7 +6,8 @@ a CPU a pass has only as many rows as are in use, with oneDNN's matmuls between 
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import tensorflow as tf
 
@@ -39,10 +40,10 @@ class Step:
     def kind(self) -> str:
         return self.runtime.accelerator.kind
 
-    def compiled(self, function: tf.types.experimental.Callable) -> tf.types.experimental.Callable:
+    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return _function(function, jit_compile=True) if self.kind == "gpu" else function
 
-    def forward(self, rows: Tensors, mode: Mode) -> tuple[tf.Tensor, Tensors]:
+    def forward(self, rows: Tensors, mode: Mode, emphasis: Any = 1.0) -> tuple[tf.Tensor, Tensors]:
         """The logits, and sums over these rows. The loss is a sum, so passes simply add up."""
         wide = self.network.spec.hidden_size >= _NARROWEST_FUSED
         fuse = self.kind == "cpu" and self.runtime.has_xla and wide
@@ -51,7 +52,7 @@ class Step:
             del inputs["picks"]
         logits = self.network(inputs, mode=dataclasses.replace(mode, fuse=fuse))
         losses, weights = self.task.loss(logits, rows)
-        weights *= tf.cast(rows["slot_examples"] > 0, tf.float32)
+        weights *= emphasis * tf.cast(rows["slot_examples"] > 0, tf.float32)
         real = tf.cast(rows["example_ids"] > 0, tf.float32)
         return logits, {
             "loss": tf.reduce_sum(losses * weights),
@@ -80,16 +81,19 @@ class TrainStep(Step):
     seed: int
 
     @functools.cached_property
-    def run(self) -> tf.types.experimental.Callable:
-        """`run(iterator, n)` makes n updates without returning to Python, and sums up on them."""
+    def run(self) -> Any:
+        """`run(iterator, n)` makes n updates and sums up on them. Only a TPU takes n above 1."""
+        strategy, on_tpu = self.runtime.strategy, self.kind == "tpu"
+        update = _function(self.update) if on_tpu else self.update
 
-        def run(iterator: Iterator[Tensors], updates: tf.Tensor) -> Tensors:
+        def once(iterator: Iterator[Tensors], updates: tf.Tensor) -> Tensors:
+            latest = strategy.run(update, (next(iterator),))
+            return strategy.experimental_local_results(latest)[0]
+
+        def several(iterator: Iterator[Tensors], updates: tf.Tensor) -> Tensors:
             def body(done: tf.Tensor, report: Tensors) -> tuple[tf.Tensor, Tensors]:
-                strategy = self.runtime.strategy
-                latest = strategy.run(_function(self.update), (next(iterator),))
-                latest = strategy.experimental_local_results(latest)[0]
-                report = {k: x if k in _LATEST else x + report[k] for k, x in latest.items()}
-                return done + 1, report
+                latest = once(iterator, updates).items()
+                return done + 1, {k: x if k in _LATEST else x + report[k] for k, x in latest}
 
             zeros = dict.fromkeys((*_TOTALS, *_LATEST, "skipped", "diverged"), 0.0)
             return tf.while_loop(
@@ -99,12 +103,7 @@ class TrainStep(Step):
                 parallel_iterations=1,
             )[1]
 
-        def once(iterator: Iterator[Tensors], updates: tf.Tensor) -> Tensors:
-            strategy = self.runtime.strategy
-            latest = strategy.run(self.update, (next(iterator),))
-            return strategy.experimental_local_results(latest)[0]
-
-        return _function(run if self.kind == "tpu" else once)
+        return _function(several if on_tpu else once)
 
     def update(self, packed: Tensors) -> Tensors:
         """One replica's part in one update."""
@@ -132,8 +131,9 @@ class TrainStep(Step):
         def one_pass(index: tf.Tensor) -> tuple[list[tf.Tensor], Tensors]:
             own_seed = seed + tf.stack([tf.cast(index, tf.int64), 0])
             rows = self.micro_batch(packed, index)
+            mode = Mode(own_seed, layout.recompute)
             with tf.GradientTape() as tape:
-                _, totals = self.forward(rows, Mode(own_seed, layout.recompute))
+                _, totals = self.forward(rows, mode, self.task.emphasis(rows))
             return tape.gradient(totals["loss"], variables, output_gradients=scale), totals
 
         size = layout.micro_batch_size
@@ -144,18 +144,10 @@ class TrainStep(Step):
 @dataclasses.dataclass(frozen=True)
 class InferenceStep(Step):
     @functools.cached_property
-    def run(self) -> tf.types.experimental.Callable:
+    def run(self) -> Any:
         """`run(packed)` makes one pass on each replica."""
-
-        def run(packed: Tensors) -> Tensors:
-            strategy = self.runtime.strategy
-            results = strategy.run(self.compiled(self._infer), (packed,))
-            if isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
-                return strategy.gather(results, axis=0)
-            replicas = strategy.experimental_local_results(results)
-            return {name: tf.concat([each[name] for each in replicas], 0) for name in results}
-
-        return _function(run)
+        infer = self.compiled(self._infer)
+        return _function(lambda packed: self.runtime.strategy.run(infer, (packed,)))
 
     def _infer(self, packed: Tensors) -> Tensors:
         rows = self.micro_batch(packed, 0)

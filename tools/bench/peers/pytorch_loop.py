@@ -1,4 +1,4 @@
-"""A bare PyTorch loop, with the Trainer's defaults or tuned: bfloat16 and batches of like length."""
+"""A bare PyTorch loop with the Trainer's defaults, or tuned: bfloat16, batches of like length."""
 
 import json
 import random
