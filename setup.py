@@ -43,7 +43,8 @@ setup(
             f"tensorflow=={TENSORFLOW}; platform_machine not in 'x86_64 AMD64'",
         ],
         "gpu": [f"tensorflow[and-cuda]=={TENSORFLOW}"],
-        "tpu": [f"tensorflow-tpu=={TENSORFLOW}"],
+        # TensorFlow finds a pod through Google's API client, but does not ask for it.
+        "tpu": [f"tensorflow-tpu=={TENSORFLOW}", "google-api-python-client", "oauth2client"],
         "tfds": TFDS,
         "dev": [
             *TFDS,

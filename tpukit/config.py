@@ -66,6 +66,9 @@ class TaskOptions(OptionGroup):
     doc_stride: int | None = option(
         None, o.whole(0), "qa, tagging: tokens that windows share. Unset: a third of one, to 128."
     )
+    may_abstain: bool = option(
+        False, o.switch, "qa: allow no answer. On if tpukit trained the model to give none."
+    )
     mlm_probability: float = option(
         0.15,
         o.number("between 0 and 1", lambda x: 0 < x < 1),

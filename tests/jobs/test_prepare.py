@@ -61,7 +61,9 @@ def write_records(path, **features):
     [
         (["b", "A", "a", "B"], {}, ("A", "b"), [1, 0, 0, 1]),
         (["1.0", "0", "01", "2"], {}, ("0", "1", "2"), [1, 0, 1, 2]),
-        ([True, False], {}, ("0", "1"), [1, 0]),
+        ([True, False], {}, ("False", "True"), [1, 0]),
+        (["TRUE", "false"], {"labels": "no,yes"}, ("no", "yes"), [1, 0]),
+        (["02", "1.1"], {"labels": "1.1,02"}, ("1.1", "02"), [1, 0]),
         ([5, 1, 2], {"labels": "1,2,5"}, ("1", "2", "5"), [2, 0, 1]),
         ([1, 0], {"labels": "no,yes"}, ("no", "yes"), [1, 0]),
         ([1, -1, 0], {}, ("0", "1"), [1, 0]),
@@ -215,6 +217,13 @@ def test_prepared_records_must_suit_the_job(load, prepared, tiny_model):
             load(str(prepared), shuffled=True, **flags)
     with pytest.raises(UsageError, match="--overwrite_output_dir"):
         tpukit.prepare(model=tiny_model(), data=tiny.reviews(5), output_dir=prepared)
+
+
+def test_rows_that_prepare_left_out_cannot_become_a_class(load, tiny_model, tmp_path):
+    data = {"text": ["w1"] * 3, "label": [-1, 0, 1]}
+    tpukit.prepare(model=tiny_model(), data=data, output_dir=tmp_path / "out")
+    with pytest.raises(UsageError, match="left out"):
+        load(str(tmp_path / "out"), shuffled=True, labels="-1,0,1")
 
 
 def test_an_interrupted_or_damaged_folder_is_never_taken_for_whole(load, prepared):

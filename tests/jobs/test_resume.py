@@ -2,6 +2,7 @@ import contextlib
 import json
 import os
 import random
+import shutil
 import signal
 import socket
 import time
@@ -109,18 +110,32 @@ def test_what_a_used_folder_allows(job, tmp_path, capsys):
     assert [line["step"] for line in runs.lines(job["output_dir"])] == [2]
 
 
-def test_someone_elses_model_is_not_overwritten(job):
-    storage.write_bytes(f"{job['output_dir']}/pytorch_model.bin", b"theirs")
-    with pytest.raises(UsageError, match=r"already holds a model.*--overwrite_output_dir"):
+@pytest.mark.parametrize("name", ["pytorch_model.bin", "vocab.txt", "tensorboard/old"])
+def test_someone_elses_files_are_not_overwritten(job, name):
+    storage.write_bytes(f"{job['output_dir']}/{name}", b"theirs")
+    with pytest.raises(UsageError, match=r"already holds.*--overwrite_output_dir"):
         tpukit.train(**job)
-    assert os.listdir(job["output_dir"]) == ["pytorch_model.bin"]
+    assert storage.walk(job["output_dir"]) == [f"{job['output_dir']}/{name}"]
+
+
+def test_an_unfinished_run_is_not_mistaken_for_its_base_model(job, tiny_model, tmp_path, test_file):
+    job.update(model=shutil.copytree(job["model"], str(tmp_path / "base")), max_steps=2)
+    stop_at(1, job)
+    with pytest.raises(UsageError, match="has not finished"):
+        tpukit.evaluate(**job, test_files=test_file)
+
+    assert "examples" not in tpukit.train(**job)
+    assert tpukit.train(**job, test_files=test_file)["examples"] == 37
+    shutil.copy(f"{tiny_model(initializer_range=0.5)}/model.safetensors", job["model"])
+    with pytest.raises(UsageError, match="the content of --model has changed"):
+        tpukit.train(**job)
 
 
 def test_an_export_that_fails_is_not_loadable_and_is_made_again(job, monkeypatch, capsys):
     storage.write_bytes(f"{job['output_dir']}/config.json", b"{}")
     job.update(overwrite_output_dir=True, max_steps=2)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(export.tempfile, "TemporaryDirectory", lambda: 1 / 0)
+        patch.setattr(export, "save_tensors", lambda *_: 1 / 0)
         tpukit.train(**job)
     assert "config.json" not in os.listdir(job["output_dir"])
     tpukit.train(**job)

@@ -29,6 +29,14 @@ def test_every_word_of_a_long_sentence_gets_a_tag(encode, doc_stride):
     assert (missed["examples"], missed["recall"], missed["accuracy"]) == (1, 0, 0.96)
 
 
+def test_numbered_tags_get_no_entity_scores_until_they_are_named(encode):
+    data = {"tokens": [["w1", "w2", "w3"]], "ner_tags": [[0, 0, 1]]}
+    task, records = encode("tagging", data)
+    assert "f1" not in task.metrics(answering(task, records, "0"), records.manifest)
+    task, records = encode("tagging", data, labels="O,B-x")
+    assert task.metrics(answering(task, records, "O"), records.manifest)["f1"] == 0
+
+
 def test_a_word_that_the_tokenizer_deletes_keeps_its_tag(encode):
     _, records = encode(
         "tagging", {"tokens": [["w1", "\u200d", "w2"]], "tags": [["O", "B-x", "O"]]}
@@ -50,6 +58,7 @@ def test_tokenized_input_is_scored_where_it_has_labels(encode):
         ("I-a I-a I-b O I-b", {("a", 0, 1), ("b", 2, 2), ("b", 4, 4)}),
         ("B-a E-a I-a S-a", {("a", 0, 1), ("a", 2, 2), ("a", 3, 3)}),
         ("B-creative-work I-creative-work", {("creative-work", 0, 1)}),
+        ("B I O B_a I_a", {("", 0, 1), ("a", 3, 4)}),
         ("NN NN", {("NN", 0, 0), ("NN", 1, 1)}),
     ],
 )

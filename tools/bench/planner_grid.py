@@ -7,6 +7,7 @@ The constants in tpukit/planner/memory.py were set from the fitted cases alone.
 
 import argparse
 import json
+import multiprocessing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -68,6 +69,7 @@ GRID = {
         Case(6, 768, 256, 16, "full"),
         Case(4, 256, 128, 64, "none", "mlm"),
         Case(4, 512, 128, 2, "none", "mlm"),
+        Case(3, 384, 512, 16, "full", "mlm"),
         Case(4, 256, 256, 32, "none", "qa"),
         Case(4, 512, 256, 16, "none", lora_rank=8),
     ],
@@ -83,7 +85,8 @@ GRID = {
         Case(4, 1024, 64, 4, "attention", passes=1),
         Case(3, 768, 128, 16, "none", vocabulary=250002),
         Case(6, 768, 128, 32, "none", "mlm", vocabulary=60000),
-        Case(3, 384, 512, 16, "full", "mlm"),
+        Case(3, 256, 256, 32, "full", "mlm", vocabulary=50265),
+        Case(3, 512, 384, 8, "attention", "mlm"),
         Case(4, 384, 384, 16, "attention", "qa"),
         Case(4, 384, 128, 32, "none", "tagging"),
         Case(3, 512, 256, 16, "none", "multilabel"),
@@ -92,6 +95,10 @@ GRID = {
         Case(4, 384, 512, 8, "full", "tagging", lora_rank=8),
     ],
 }
+
+
+def measure(case: Case) -> int:
+    return update_bytes(*case.build())
 
 
 def main() -> None:
@@ -103,13 +110,15 @@ def main() -> None:
         json.loads(options.cache.read_text()) if options.cache and options.cache.exists() else {}
     )
 
+    # TensorFlow never frees a compiled function's variables, so the process is renewed.
+    pool = multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=3)
     print("| Set | Layers x width | Task | Passes x rows x length | Recompute | XLA, GiB | Error |")
     print("|---|---|---|---|---|--:|--:|")
     for name in [options.only] if options.only else GRID:
         for case in GRID[name]:
             task, layout = case.build()
             if repr(case) not in measured:
-                measured[repr(case)] = update_bytes(task, layout)
+                measured[repr(case)] = pool.apply(measure, (case,))
                 if options.cache:
                     options.cache.write_text(json.dumps(measured))
             actual = measured[repr(case)]

@@ -21,7 +21,17 @@ class Command:
 
 _MODEL = ("model", "revision", "tokenizer")
 _READING = ("text_columns", "feature_names", "max_seq_length")
-_RUNNING = ("cache_dir", "device", "tpu", "precision", "micro_batch_size", "packing")
+_RUNNING = (
+    "task",
+    "doc_stride",
+    "may_abstain",
+    "cache_dir",
+    "device",
+    "tpu",
+    "precision",
+    "micro_batch_size",
+    "packing",
+)
 COMMANDS = {
     "train": Command("Fine-tune a model, or resume doing so.", c.TRAINING_OPTIONS),
     "evaluate": Command(
@@ -39,14 +49,25 @@ COMMANDS = {
     "plan": Command(
         "Say whether a job fits a device, and how it would be run.",
         (
-            *(*_MODEL, "config_overrides", *c.names_in(c.PlanOptions), "train_files", *_READING),
+            *(
+                *_MODEL,
+                "config_overrides",
+                "task",
+                "lora_rank",
+                *c.names_in(c.PlanOptions),
+                "train_files",
+                *_READING,
+            ),
             *("batch_size", "num_train_epochs", "max_steps"),
             *("precision", "micro_batch_size", "recompute", "packing"),
         ),
     ),
     "prepare": Command(
         "Tokenize data of any size into shuffled TFRecord shards.",
-        (*_MODEL, "input_files", "label_column", *_READING, "output_dir", "overwrite_output_dir"),
+        (
+            *(*_MODEL, "task", "labels", "doc_stride", "line_by_line"),
+            *("input_files", "label_column", *_READING, "output_dir", "overwrite_output_dir"),
+        ),
     ),
     "tokenizer": Command(
         "Learn a vocabulary of the model's own kind from text of any size.",

@@ -55,6 +55,15 @@ def open_prepared(folder: str, encoding: Encoding, request: Request) -> Records:
             f"{folder} has examples of {longest} tokens, and --max_seq_length is "
             f"{wanted['max_seq_length']}. {remedy}"
         )
+    for flag in ("line_by_line", "doc_stride"):
+        if made.get(flag) != wanted.get(flag):
+            raise UsageError(f"{folder} was prepared with another value of --{flag}. {remedy}")
+    now_classes = set(made.get("unlabelled", ())) - set(wanted.get("unlabelled", ()))
+    if now_classes and records.manifest.counts.get("unlabelled"):
+        raise UsageError(
+            f"{folder} was prepared with the label {min(now_classes)} left out, as unlabelled. "
+            + remedy
+        )
     if request.labelled and "labels" not in records.manifest.features:
         raise UsageError(f"{folder} was prepared without labels. {remedy}")
     return dataclasses.replace(records, limit=request.limit)

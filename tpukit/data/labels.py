@@ -42,6 +42,12 @@ class LabelSurvey:
         """The classes of a new head for this input."""
         if not self.names:
             raise UsageError("No training example has a label. Check --label_column.")
+        for name, place in zip(self.names, self.places, strict=True):
+            if _NUMBER.fullmatch(name) and not float(name).is_integer():
+                raise UsageError(
+                    f"{place}: the label {name} is not a whole number or a name. To predict a "
+                    "number, use --task=regression. If it is a class, list them all in --labels."
+                )
         if not self.numeric:
             strays = [i for i, name in enumerate(self.names) if not _is_id(name)]
             if len(strays) == 1 and len(self.names) > 2 and self.counts[strays[0]] == 1:
@@ -60,9 +66,12 @@ class LabelSurvey:
 
     def match(self, classes: Sequence[str]) -> list[int | None]:
         """The class of each label: by name whatever its case, or for whole numbers, by id."""
+        classes = [label_name(name) or name for name in classes]
         ids = {name.casefold(): index for index, name in enumerate(classes)}
         if self.numeric and not any(map(_is_id, classes)):
             ids = {str(index): index for index in range(len(classes))}
+        if {name.casefold() for name in self.names} <= {"false", "true"} and len(classes) == 2:
+            ids = ids if {"false", "true"} & ids.keys() else {"false": 0, "true": 1}
         return [ids.get(name.casefold()) for name in self.names]
 
     def lookup_table(self, classes: Sequence[str], remedy: str) -> list[int]:
@@ -96,7 +105,8 @@ def survey(chunks: Iterable[Chunk], several: bool, skip: Iterable[str]) -> Label
             counts[name.casefold()] += number
         if len(first) > MAX_CLASSES:
             raise UsageError(
-                f"{chunk.source} has over {MAX_CLASSES:,} different labels. Check --label_column."
+                f"{chunk.source} has over {MAX_CLASSES:,} different labels. Check --label_column "
+                "or, to predict a number, use --task=regression."
             )
     unlabelled = sum(counts.pop(marker, 0) for marker in skip)
     keys = sorted(counts, key=lambda key: (0, int(key), "") if _is_id(key) else (1, 0, key))
@@ -117,11 +127,15 @@ class LabelIds(dict):
 
 
 def label_name(value: Any) -> str | None:
-    """One spelling for 1, 1.0, "01" and True. None for what cannot name a class."""
-    text = str(int(value) if isinstance(value, bool) else value).strip()
-    if _NUMBER.fullmatch(text):
-        return str(int(float(text))) if float(text).is_integer() else None
+    """One spelling for 1, 1.0 and "01", and for True and "true". None for no label at all."""
+    text = str(value).strip()
+    if _NUMBER.fullmatch(text) and float(text).is_integer():
+        return str(int(float(text)))
     return None if value is None or text.casefold() in ("", "nan", "inf", "-inf") else text
+
+
+def are_unnamed(classes: Sequence[str]) -> bool:
+    return all(re.fullmatch(r"(LABEL_)?\d+", name) for name in classes)
 
 
 def describe(classes: Sequence[str]) -> str:
@@ -136,10 +150,5 @@ def _is_id(name: str) -> bool:
 
 
 def _unusable(place: str, value: Any) -> str:
-    if _NUMBER.fullmatch(str(value)):
-        return (
-            f"{place}: the label {value} is not a whole number or a name. "
-            "To predict a number, use --task=regression."
-        )
     shown = "missing" if value in (None, "") else repr(value)
     return f"{place}: the label is {shown}. Correct it, or write -1 to leave the example out."

@@ -23,11 +23,7 @@ class Runtime:
     accelerator: Accelerator
     has_xla: bool = True  # tensorflow-tpu cannot compile for the CPU
     is_chief: bool = True  # the one process that writes
-
-    @property
-    def is_pod(self) -> bool:
-        """Whether input is read by other hosts than the one that runs Python."""
-        return self.accelerator.kind == "tpu" and self.accelerator.hosts > 1
+    is_pod: bool = False  # input is read by remote workers, and not by this process
 
     def describe(self) -> str:
         found = self.accelerator
@@ -53,7 +49,6 @@ class Runtime:
 
 @functools.cache
 def connect(device: str = "auto", pod: str | None = None) -> Runtime:
-    """Connects once per process, since initialising a TPU again would wipe its memory."""
     if pod or device == "tpu" or (device == "auto" and host.tpu_generation()):
         return _connect_tpu(pod)
     gpus = tf.config.list_physical_devices("GPU")
@@ -76,6 +71,7 @@ def _found() -> str:
     return f"TensorFlow {tf.__version__} sees only: {', '.join(kinds)}"
 
 
+@functools.cache  # initialising a TPU again would wipe its memory
 def _connect_tpu(pod: str | None) -> Runtime:
     generation = host.tpu_generation()
     if not pod and not tf.config.list_physical_devices("TPU"):
@@ -95,9 +91,9 @@ def _connect_tpu(pod: str | None) -> Runtime:
                 resolver = resolvers.TPUClusterResolver(tpu="local")
                 tf.tpu.experimental.initialize_tpu_system(resolver)
             strategy = tf.distribute.TPUStrategy(resolver)
-    except (tf.errors.OpError, ValueError, RuntimeError) as error:
+    except (tf.errors.OpError, ValueError, RuntimeError, OSError) as error:
         raise UsageError(f"The TPU did not start: {error}\n{startup.TPU_INSTALL}") from None
-    return tpu_runtime(strategy, generation)
+    return dataclasses.replace(tpu_runtime(strategy, generation), is_pod=bool(pod))
 
 
 def tpu_runtime(strategy: tf.distribute.TPUStrategy, generation: str | None) -> Runtime:

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import tensorflow as tf
-
 from tpukit import storage
 from tpukit.checkpoints.results import scores_path, write_scores
 from tpukit.checkpoints.run_folder import Identity, RunFolder
@@ -20,6 +18,7 @@ from tpukit.models.export import export
 from tpukit.models.network import Network
 from tpukit.planner import report
 from tpukit.planner.search import Candidate, Planner
+from tpukit.training import out_of_memory
 from tpukit.training.history import History
 from tpukit.training.inference import Inference
 from tpukit.training.loop import Loop
@@ -52,8 +51,9 @@ def fit(
     if checkpoint:
         say(f"Resuming   from step {checkpoint.step:,}")
 
-    updater = _build(job, runtime, records, planner, identity.steps)
-    updater.start(plan, lambda: _load_state(job, updater, checkpoint))
+    with out_of_memory.explaining(lambda: report.nothing_fits(planner, planner.smallest())):
+        updater = _build(job, runtime, records, planner, identity.steps)
+        updater.start(plan, lambda: _load_state(job, updater, checkpoint))
     if runtime.is_chief:
         folder.begin(identity, history.step)
         flags = "".join(f"{flag}\n" for flag in config.to_flags())
@@ -129,14 +129,10 @@ def _introduce(job: Job, plan: Candidate, steps: int) -> None:
 
 def _build(job: Job, runtime: Runtime, records: Records, planner: Planner, steps: int) -> Updater:
     maths, precision = job.config.maths, planner.precision
-    try:
-        with runtime.strategy.scope():
-            network = Network(job.task.architecture, precision)
-            schedule = Schedule.of(maths, steps)
-            optimizer = AdamW(network.trained_weights(), maths, schedule, precision == "float16")
-    except tf.errors.ResourceExhaustedError:
-        smallest = min(planner.candidates(), key=lambda candidate: candidate.memory.needed)
-        raise OutOfMemoryError(report.nothing_fits(planner, smallest)) from None
+    with runtime.strategy.scope():
+        network = Network(job.task.architecture, precision)
+        schedule = Schedule.of(maths, steps)
+        optimizer = AdamW(network.trained_weights(), maths, schedule, precision == "float16")
     network.optimizer = optimizer  # where Keras callbacks look for it
     return Updater(runtime, network, optimizer, job.task, records, planner)
 

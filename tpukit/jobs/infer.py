@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from tpukit import storage
 from tpukit.checkpoints.results import write_scores
+from tpukit.checkpoints.run_folder import read_record
 from tpukit.config import Config, ModelOptions
 from tpukit.console import say
 from tpukit.data.preparing import Request
@@ -15,8 +16,6 @@ from tpukit.data.readers import patterns_in
 from tpukit.errors import UsageError
 from tpukit.jobs import device
 from tpukit.jobs.job import Input, Job
-from tpukit.models.export import trained_with
-from tpukit.models.source import ModelSource
 
 if TYPE_CHECKING:
     from tpukit.training.inference import Inference
@@ -57,12 +56,17 @@ def predict(config: Config, data: Any = None) -> Iterator[dict[str, Any]]:
 def _trained_job(config: Config) -> Job:
     """A training flagfile names the model that its run began with, but means what that became."""
     asked, folder = config.model, config.output.output_dir
-    model = ModelOptions(config.require("model"), asked.revision, asked.tokenizer)
-    if config.data.train_files and folder and storage.is_folder(folder):
-        exported = ModelSource(folder, None, config.cache_dir).read_json("config.json") or {}
-        if trained_with(exported).get("base_model") == asked.model:
-            say(f"Using the model that this run trained, in {folder}.")
-            model = ModelOptions(folder)
+    location = config.require("model").rstrip("/")
+    model = ModelOptions(asked.model, asked.revision, asked.tokenizer)
+    run = read_record(folder) if folder and config.data.train_files else None
+    if run and run["maths"]["model"] == location:
+        if not run["finished"]:
+            raise UsageError(
+                f"The run in {folder} has not finished, so it has no model yet. To use the one "
+                "that it began with, add --output_dir= to unset the folder."
+            )
+        say(f"Using the model that this run trained, in {folder}.")
+        model = ModelOptions(folder)
     return Job(dataclasses.replace(config, model=model), trained=True)
 
 

@@ -5,7 +5,7 @@ import functools
 from typing import Any
 
 from tpukit import options, storage
-from tpukit.config import Config
+from tpukit.config import FIELDS, Config
 from tpukit.console import count, say
 from tpukit.data import cache
 from tpukit.data.chunk import Columns
@@ -22,7 +22,14 @@ from tpukit.models.tokenizer import load_tokenizer
 from tpukit.planner.search import Planner
 from tpukit.tasks import Task, task_class
 
-_REMEMBERED = ("task", "max_seq_length", "doc_stride", "line_by_line")
+_REMEMBERED = (
+    "task",
+    "max_seq_length",
+    "doc_stride",
+    "line_by_line",
+    "mlm_probability",
+    "whole_word_mask",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +51,11 @@ class Job:
         self._spec = read_spec(self.source, self._overrides)
         self._notes = export.trained_with(self._spec.config) if trained else {}
         given = config.options()
-        unset = {k: x for k, x in self._notes.items() if k in _REMEMBERED and not given[k]}
+        unset = {
+            k: self._notes[k]
+            for k in _REMEMBERED
+            if k in self._notes and given[k] == FIELDS[k].default
+        }
         self.config = Config.from_options(**{**given, **unset})
         implied = _implied_task(self._spec) if trained else "classification"
         self.task_class = task_class(self.config.task.task or implied)
@@ -120,8 +131,9 @@ class Job:
 
     def notes(self, manifest: Manifest) -> dict[str, Any]:
         """What an export remembers of its training, as defaults for `evaluate` and `predict`."""
-        flags = {name: x for name, x in manifest.settings.items() if name in _REMEMBERED}
-        return {**flags, "columns": manifest.columns, "base_model": self.source.location}
+        used = {**self.config.options(), **manifest.settings}
+        flags = {name: used[name] for name in _REMEMBERED}
+        return {**flags, "columns": manifest.columns}
 
     def planner(self, manifest: Manifest, device: Accelerator) -> Planner:
         workload = self.task.workload(manifest.lengths, manifest.positions)

@@ -14,6 +14,7 @@ from tpukit.data.preparing import Request
 from tpukit.errors import UsageError
 from tpukit.jobs import device
 from tpukit.jobs.job import Job
+from tpukit.models import weights
 
 
 def train(
@@ -28,6 +29,8 @@ def train(
     test_input = job.find("test_files", test_data, "validation") if has_test else None
     folder = RunFolder(output_dir, config.output)
     storage.check_writable(output_dir)
+    if not config.model.from_scratch:
+        weights.files(job.source)  # a model that cannot be read fails before the data is prepared
 
     runtime = device.connect(config.mechanics)
     job.task.check_flags()
@@ -65,7 +68,7 @@ def _check_flags(job: Job, has_test: bool) -> None:
 
 
 def _identity(job: Job, records: Records, test: Records | None) -> Identity:
-    config, task = job.config, job.task
+    config, task, output = job.config, job.task, job.config.output
     maths = dataclasses.asdict(config.maths)
     del maths["num_train_epochs"], maths["max_steps"]  # a run may be made longer
     maths.update(
@@ -77,7 +80,9 @@ def _identity(job: Job, records: Records, test: Records | None) -> Identity:
         ignore_mismatched_sizes=config.model.ignore_mismatched_sizes,
         lora_rank=config.model.lora_rank,
         config_overrides=config.model.config_overrides,
-        model_config=digest(task.spec.config),
+        model_content=digest(
+            [task.spec.config, config.model.from_scratch or weights.fingerprint(job.source)]
+        ),
         tokenizer=records.manifest.settings["tokenizer"],
         max_seq_length=records.manifest.settings["max_seq_length"],
         train_files=records.manifest.digest,
@@ -85,4 +90,10 @@ def _identity(job: Job, records: Records, test: Records | None) -> Identity:
     )
     if test and config.output.best_metric:  # scores on other data would not be comparable
         maths["test_files"] = test.manifest.digest
-    return Identity(maths, config.maths.total_steps(records.examples))
+    ending = {
+        "test": test and digest([test.manifest.digest, test.examples]),
+        "run_name": output.run_name,
+        "load_best_model_at_end": output.load_best_model_at_end,
+        "early_stopping_patience": output.early_stopping_patience,
+    }
+    return Identity(maths, config.maths.total_steps(records.examples), ending)

@@ -1,6 +1,7 @@
 """Moves weights between the encoder's names and layout and those of Hugging Face's files."""
 
 import functools
+import importlib.util
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -9,6 +10,7 @@ import ml_dtypes  # noqa: F401  (teaches numpy the bfloat16 of some checkpoints)
 import numpy as np
 import safetensors
 
+from tpukit import storage
 from tpukit.errors import UsageError
 from tpukit.models.families import Family
 from tpukit.models.source import ModelSource
@@ -85,6 +87,32 @@ def initialise(weights: Mapping[str, Any], spec: ModelSpec, seed: int) -> None:
         weight.assign(value)
 
 
+def files(source: ModelSource) -> dict[str, str]:
+    """A local copy of each file that holds the checkpoint's weights, by name."""
+    for whole in ("model.safetensors", "pytorch_model.bin"):
+        index = None if source.fetch(whole) else source.read_json(f"{whole}.index.json")
+        names = sorted(set(index["weight_map"].values())) if index else [whole]
+        found = {name: path for name in names if (path := source.fetch(name))}
+        if index and (missing := set(names) - found.keys()):
+            raise UsageError(f"{source} lacks {min(missing)}, which its index lists.")
+        if found and whole.endswith(".bin") and not importlib.util.find_spec("torch"):
+            raise UsageError(
+                f"{source} has its weights only as {whole}, which takes PyTorch to read. Either "
+                "`pip install torch`, or pass a --revision that has model.safetensors (on the "
+                "Hub, often a pull request such as refs/pr/1)."
+            )
+        if found:
+            return found
+    raise UsageError(
+        f"{source} has no model.safetensors and no pytorch_model.bin. "
+        "To train it from random weights, add --from_scratch."
+    )
+
+
+def fingerprint(source: ModelSource) -> list[str]:
+    return list(map(storage.fingerprint, files(source).values()))
+
+
 def _without_adapters(weights: Mapping[str, Any]) -> list[tuple[str, Any]]:
     return [(name, weight) for name, weight in weights.items() if "_lora_" not in name]
 
@@ -97,47 +125,27 @@ def _standard(name: str, family: Family) -> str:
 
 
 def _open(source: ModelSource) -> Tensors:
-    formats = {"model.safetensors": _open_safetensors, "pytorch_model.bin": _open_pickle}
-    for name, open_file in formats.items():
-        if source.fetch(name):
-            return open_file(source, name)
-        if index := source.read_json(f"{name}.index.json"):
-            shards = sorted(set(index["weight_map"].values()))
-            return {k: read for shard in shards for k, read in open_file(source, shard).items()}
-    raise UsageError(
-        f"{source} has no model.safetensors and no pytorch_model.bin. "
-        "To train it from random weights, add --from_scratch."
-    )
+    tensors: dict[str, Callable[[], np.ndarray]] = {}
+    for name, path in files(source).items():
+        open_file = _open_pickle if name.endswith(".bin") else _open_safetensors
+        tensors.update(open_file(path, f"{name} of {source}"))
+    return tensors
 
 
-def _fetch(source: ModelSource, name: str) -> str:
-    path = source.fetch(name)
-    if path is None:
-        raise UsageError(f"{source} lacks {name}, which its index lists.")
-    return path
-
-
-def _open_safetensors(source: ModelSource, name: str) -> Tensors:
+def _open_safetensors(path: str, name: str) -> Tensors:
     try:
-        file = safetensors.safe_open(_fetch(source, name), framework="numpy")
+        file = safetensors.safe_open(path, framework="numpy")
     except safetensors.SafetensorError as error:
-        raise UsageError(f"{name} of {source} is damaged or cut off: {error}") from None
+        raise UsageError(f"{name} is damaged or cut off: {error}") from None
     return {key: functools.partial(file.get_tensor, key) for key in file.keys()}  # noqa: SIM118
 
 
-def _open_pickle(source: ModelSource, name: str) -> Tensors:
-    try:
-        import torch
-    except ImportError:
-        raise UsageError(
-            f"{source} has its weights only as {name}, which takes PyTorch to read. Either "
-            "`pip install torch`, or pass a --revision that has model.safetensors (on the Hub, "
-            "often a pull request such as refs/pr/1)."
-        ) from None
-    path = _fetch(source, name)
+def _open_pickle(path: str, name: str) -> Tensors:
+    import torch
+
     try:
         state = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # torch raises a different type for each kind of damage
         reason = str(error).partition("\n")[0]
-        raise UsageError(f"{name} of {source} cannot be read as weights: {reason}") from None
+        raise UsageError(f"{name} cannot be read as weights: {reason}") from None
     return {key: functools.partial(lambda t: t.float().numpy(), t) for key, t in state.items()}

@@ -43,16 +43,16 @@ def estimate(model: Architecture, layout: Layout, tiled: bool = False) -> Memory
     if tiled:
         model, head_size = _padded(model), round_up(head_size, _LANES)
         slots = round_up(slots, _SUBLANES)
-    per_token = _activations_per_token(model, layout, heads, head_size)
     spec, trained = model.spec, _FLOAT32 * model.trained_parameters
 
-    activations = layout.micro_batch_size * layout.row_length * per_token
+    # The logits, their log-softmax, their softmax and their gradient.
+    logits = 4 * _FLOAT32 * layout.micro_batch_size * slots * model.outputs
+    tokens = layout.micro_batch_size * layout.row_length
+    kept, working = (tokens * x for x in _activations_per_token(model, layout, heads, head_size))
+    activations = kept + max(0, working - logits)  # the logits are gone before a block is worked on
     if layout.precision != "float32":  # the backward pass reads the 16-bit copy of each matrix
-        activations += (
-            2 * spec.block_parameters * (1 if layout.recompute == "full" else spec.layers)
-        )
-    # The logits, their softmax and their gradient.
-    logits = 3 * _FLOAT32 * layout.micro_batch_size * slots * model.outputs
+        copies = 1 if layout.recompute == "full" else spec.layers
+        activations += 2 * spec.block_parameters * copies
 
     # A pass's own gradients wait to be added to the sums, in the space that its activations free.
     waiting = trained * (layout.max_passes > 1)
@@ -69,7 +69,8 @@ def estimate(model: Architecture, layout: Layout, tiled: bool = False) -> Memory
 
 def _activations_per_token(
     model: Architecture, layout: Layout, heads: int, head_size: int
-) -> float:
+) -> tuple[float, float]:
+    """What the forward pass keeps, and what the backward pass adds for one block at a time."""
     spec = model.spec
     stored = _FLOAT32 if layout.precision == "float32" else 2
     width, inner, scores = spec.hidden_size, spec.intermediate_size, heads * layout.row_length
@@ -83,13 +84,13 @@ def _activations_per_token(
 
     # The last block computes little but its slots.
     blocks = spec.layers - 1 + layout.slots / layout.row_length
-    kept = {
-        "none": blocks * block,
-        "attention": blocks * (block - softmax) + softmax / 2,
-        "full": min(blocks, 1) * block + max(blocks - 1, 0) * width * stored,
-    }
+    kept, recomputed = {
+        "none": (blocks * block, 0.0),
+        "attention": (blocks * (block - softmax), softmax / 2),
+        "full": (max(blocks - 1, 0) * width * stored, min(blocks, 1) * block),
+    }[layout.recompute]
     gradients_in_flight = _FLOAT32 * (2 * inner + scores)
-    return kept[layout.recompute] + gradients_in_flight
+    return kept, recomputed + gradients_in_flight
 
 
 def _padded(model: Architecture) -> Architecture:

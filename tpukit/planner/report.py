@@ -23,19 +23,15 @@ def nothing_fits(planner: Planner, smallest: Candidate, excess: float | None = N
 
     `excess` is the device's own figure, where it gave one.
     """
-    needed, device = smallest.memory.needed, planner.device
-    over = excess or needed - device.memory_gib * GIB
+    needed, device = smallest.memory.needed / GIB, planner.device
+    over = excess / GIB if excess else needed - device.memory_gib
     if over > 0:
-        amount = f"{over / GIB:.2f} GiB over the {device.memory_gib:.2f} GiB of one replica"
+        amount = f"{over:.2f} GiB over the {device.memory_gib:.2f} GiB of one replica"
     else:
-        amount = f"refused by the device, though it should take only {needed / GIB:.2f} GiB"
-    # Where the device has refused, its real room is less than the table's.
-    room = (
-        min(device.memory_gib, (needed - max(over, needed / 10)) / GIB)
-        if over <= 0 or excess
-        else None
-    )
-    tighter = dataclasses.replace(device, memory_gib=room or device.memory_gib)
+        amount = f"refused by the device, though it should take only {needed:.2f} GiB"
+    # A device that has refused has less room than the table says.
+    room = min(device.memory_gib, needed - over if over > 0 else 0.9 * needed)
+    tighter = dataclasses.replace(device, memory_gib=room)
     ways = list(remedies(dataclasses.replace(planner, device=tighter)))
     return (
         f"Even {describe_layout(smallest)} is {amount}. A smaller batch would not help. "

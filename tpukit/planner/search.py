@@ -12,9 +12,10 @@ from tpukit.planner import memory, speed
 from tpukit.planner.layout import Layout, round_up
 from tpukit.planner.workload import Workload
 
-# A larger pass is no faster on a CPU, and its memory is taken from other programs.
-_CPU_PASS_TOKENS = 4096
-_INFERENCE_PASS_TOKENS = {"cpu": 2048, "gpu": 4096, "tpu": 4096}
+# A larger pass is no faster on a CPU, and its memory is taken from other programs. Twice as much
+# is allowed if it makes a single pass, which needs no gradient sums.
+_CPU_PASS_TOKENS = 2048
+_INFERENCE_PASS_TOKENS = {"cpu": _CPU_PASS_TOKENS, "gpu": 4096, "tpu": 4096}
 _INFERENCE_WINDOW = 1024  # examples that are packed together
 
 
@@ -36,9 +37,10 @@ class Planner:
 
     def choose(self) -> Candidate:
         """The fastest candidate that fits or, if none does, the smallest."""
-        candidates = self.candidates()
-        smallest = min(candidates, key=lambda candidate: candidate.memory.needed)
-        return next((candidate for candidate in candidates if candidate.fits), smallest)
+        return next((each for each in self.candidates() if each.fits), None) or self.smallest()
+
+    def smallest(self) -> Candidate:
+        return min(self.candidates(), key=lambda candidate: candidate.memory.needed)
 
     def candidates(self) -> list[Candidate]:
         """Every layout that the flags allow, fastest first. Equal times go to the fewest passes."""
@@ -112,7 +114,7 @@ class Planner:
             if asked.micro_batch_size != "auto":
                 sizes = {min(asked.micro_batch_size, most)}
             else:
-                if self.device.kind == "cpu":
+                if self.device.kind == "cpu" and most * shape.row_length > 2 * _CPU_PASS_TOKENS:
                     most = min(most, max(1, _CPU_PASS_TOKENS // shape.row_length))
                 even = {math.ceil(most / passes) for passes in range(1, 33)}
                 sizes = {*range(1, min(most, 32) + 1), *range(40, min(most, 512), 8), *even}

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import abc
 import functools
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -171,7 +170,7 @@ class TaskWithClasses(Task):
         found = train.labels if train else None
         asked, own = self.config.task.labels, self.spec.label_names
         if self.keep_head:
-            unnamed = all(re.fullmatch(r"(LABEL_)?\d+", name) for name in own)
+            unnamed = labelling.are_unnamed(own)
             same = [name.casefold() for name in asked] == [name.casefold() for name in own]
             if asked and not same and not (unnamed and len(asked) == len(own)):
                 self._drop_head(f"--labels are {labelling.describe(asked)}")
@@ -190,7 +189,7 @@ class TaskWithClasses(Task):
             return np.zeros(1, np.int32)
         remedy = "Correct it, or list every class in --labels."
         if self.keep_head and not self.config.task.labels:
-            remedy = "Correct it or, to train a new head, add --ignore_mismatched_sizes."
+            remedy = "Correct it, or `train` a new head with --ignore_mismatched_sizes."
         return np.array(manifest.labels.lookup_table(self.classes, remedy), np.int32)
 
     def describe(self) -> str:
@@ -208,7 +207,7 @@ class TaskWithClasses(Task):
             raise UsageError(
                 f"{reason}, but the model was trained with "
                 f"{labelling.describe(self.spec.label_names)}. "
-                "To train a new head, add --ignore_mismatched_sizes."
+                "Drop --labels, or `train` a new head with --ignore_mismatched_sizes."
             )
         self.keep_head = False
 

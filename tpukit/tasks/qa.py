@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tpukit.console import say
 from tpukit.data.chunk import Chunk
 from tpukit.data.labels import LabelSurvey
 from tpukit.data.manifest import Manifest
@@ -108,7 +109,8 @@ class QuestionAnswering(Task):
 
     def settle(self, train: Manifest | None) -> None:
         trained_so = bool(self.keep_head and self.spec.config.get("may_abstain"))
-        self.may_abstain = bool(train.counts.get("unanswerable")) if train else trained_so
+        trained_so = bool(train.counts.get("unanswerable")) if train else trained_so
+        self.may_abstain = trained_so or self.config.task.may_abstain
 
     def head_config(self) -> dict[str, Any]:
         names = {"id2label": {0: "start", 1: "end"}, "label2id": {"start": 0, "end": 1}}
@@ -142,11 +144,12 @@ class QuestionAnswering(Task):
 
     def metrics(self, scored: Scored, manifest: Manifest) -> dict[str, float]:
         """As SQuAD's own script computes them: the best match with any of the true answers."""
-        may_abstain = self.may_abstain or bool(manifest.counts.get("unanswerable"))
+        if manifest.counts.get("unanswerable") and not self.may_abstain:
+            say("Some questions have no answer. To let the model say so, add --may_abstain.")
         questions, exact, f1 = 0, 0.0, 0.0
         for group in windows.by_input(scored):
             about = json.loads(group[0][0]["question"][0])
-            guess = _words(_best_span(group, about["context"], may_abstain)["prediction"])
+            guess = _words(_best_span(group, about["context"], self.may_abstain)["prediction"])
             truths = list(filter(None, map(_words, about["answers"]))) or [[]]
             questions += 1
             exact += guess in truths

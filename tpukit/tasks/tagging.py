@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tpukit.console import say
 from tpukit.data import labels as labelling
 from tpukit.data.chunk import Chunk
 from tpukit.data.labels import LabelSurvey
@@ -117,6 +118,16 @@ class Tagging(TaskWithClasses):
             positions = [start - span.start for start in starts[first:last]]
             yield [0, *(1 + i for i in span), length - 1], positions, slice(first, last)
 
+    def settle(self, train: Manifest | None) -> None:
+        super().settle(train)
+        if labelling.are_unnamed(self.classes) and (train or self.keep_head):
+            problem = (
+                "Entities cannot be scored from numbered tags. Name them: --labels=O,B-PER,..."
+            )
+            if self.config.output.best_metric not in (None, "loss", "accuracy"):
+                raise UsageError(problem)
+            say(problem)
+
     def targets(self, manifest: Manifest) -> Targets:
         import tensorflow as tf
 
@@ -136,7 +147,7 @@ class Tagging(TaskWithClasses):
         return cross_entropy(logits, rows["labels"]), 1.0
 
     def metrics(self, scored: Scored, manifest: Manifest) -> dict[str, float]:
-        """`accuracy` is by word. The others count whole entities, as conlleval does."""
+        """`accuracy` is by word. The others count whole entities, so they need named tags."""
         table, tally = self.lookup_table(manifest), Counter[str]()
         for sentence in windows.by_input(scored):
             truth = [self.classes[table[i]] for record, _ in sentence for i in record["labels"]]
@@ -144,9 +155,11 @@ class Tagging(TaskWithClasses):
             tally.update(examples=1, words=len(truth), same=sum(map(str.__eq__, truth, guess)))
             true, guessed = entities(truth), entities(guess)
             tally.update(right=len(true & guessed), true=len(true), guessed=len(guessed))
+        scores = {"examples": tally["examples"], "accuracy": tally["same"] / max(tally["words"], 1)}
+        if labelling.are_unnamed(self.classes):
+            return scores
         return {
-            "examples": tally["examples"],
-            "accuracy": tally["same"] / max(tally["words"], 1),
+            **scores,
             "f1": f1_score(tally["right"], tally["true"], tally["guessed"]),
             "precision": tally["right"] / max(tally["guessed"], 1),
             "recall": tally["right"] / max(tally["true"], 1),
@@ -169,7 +182,7 @@ def entities(tags: Sequence[str]) -> set[tuple[str, int, int]]:
     found: list[tuple[str, int, int]] = []
     is_open = False
     for index, tag in enumerate(tags):
-        has_prefix = tag[1:2] == "-" and tag[0].upper() in "BIESLU"
+        has_prefix = tag in ("B", "I") or (tag[1:2] in ("-", "_") and tag[0].upper() in "BIESLU")
         prefix, kind = (tag[0].upper(), tag[2:]) if has_prefix else ("S", tag)
         if is_open and prefix in "IEL" and found[-1][0] == kind:
             found[-1] = (kind, found[-1][1], index)

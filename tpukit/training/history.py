@@ -22,7 +22,7 @@ class History:
     best_step: int | None = None
     best_score: float | None = None
     evaluations_since_best: int = 0
-    stopped_early: bool = False
+    stopped_early: bool = False  # by a callback
 
     def add(self, updates: int, report: Mapping[str, float], seconds: float) -> None:
         self.step += updates

@@ -9,6 +9,7 @@ from tpukit.data import pipeline
 from tpukit.data.manifest import Records
 from tpukit.errors import DivergedError
 from tpukit.tasks.base import Scored
+from tpukit.training import out_of_memory
 from tpukit.training.step import InferenceStep
 
 
@@ -43,7 +44,8 @@ class Inference:
         window: list[tuple[np.ndarray, ...]] = []
         for packed in self.passes:
             between_passes()
-            result = {k: self.step.runtime.gather(x) for k, x in self.step.run(packed).items()}
+            with out_of_memory.explaining(self._too_large):
+                result = {k: self.step.runtime.gather(x) for k, x in self.step.run(packed).items()}
             totals += result["totals"].sum(axis=0)
             if result["first"][0] != first:
                 yield from self._in_order(window, first)
@@ -51,6 +53,12 @@ class Inference:
             used = result["slot_examples"] > 0
             window.append((result["slot_examples"][used], result["outputs"][used]))
         yield from self._in_order(window, first)
+
+    def _too_large(self) -> str:
+        return (
+            f"The device ran out of memory on {self.records.name}, with passes of "
+            f"{self.step.layout.micro_batch_size} rows. Give a smaller --micro_batch_size."
+        )
 
     def _in_order(self, window: list[tuple[np.ndarray, ...]], first: int) -> list[np.ndarray]:
         examples, outputs = map(np.concatenate, zip(*window, strict=True))

@@ -76,7 +76,13 @@ class Loop:
 
     @property
     def _is_over(self) -> bool:
-        return self.history.step >= self.total_steps or self.history.stopped_early
+        history = self.history
+        return history.step >= self.total_steps or history.stopped_early or self._is_out_of_patience
+
+    @property
+    def _is_out_of_patience(self) -> bool:
+        patience = self.config.output.early_stopping_patience
+        return patience is not None and self.history.evaluations_since_best >= patience
 
     def _advance(self, progress: Progress) -> None:
         history = self.history
@@ -149,9 +155,8 @@ class Loop:
         self._hooks.on_test_end(self._scores)
         if output.best_metric:
             history.compare(output.best_metric, self._scores[output.best_metric])
-            if history.evaluations_since_best == output.early_stopping_patience:
+            if self._is_out_of_patience:
                 say(f"Stopping early: {output.best_metric} was best at step {history.best_step:,}.")
-                history.stopped_early = True
 
     def _save(self, again: bool = False) -> None:
         history = self.history

@@ -1,10 +1,13 @@
 """Reads what a device says when it runs out of memory."""
 
+import contextlib
 import re
+from collections.abc import Callable, Iterator
 
 import tensorflow as tf
 
 from tpukit.devices.table import GIB
+from tpukit.errors import OutOfMemoryError
 
 _UNITS = {"K": 2**10, "M": 2**20, "G": GIB}
 
@@ -13,6 +16,15 @@ def is_out_of_memory(error: BaseException) -> bool:
     """Whether a smaller pass could help. A TPU's vmem is on-chip scratch, which it cannot."""
     exhausted = isinstance(error, tf.errors.ResourceExhaustedError)
     return exhausted and "memory space vmem" not in str(error)
+
+
+@contextlib.contextmanager
+def explaining(message: Callable[[], str]) -> Iterator[None]:
+    """For where there is no smaller layout to try."""
+    try:
+        yield
+    except tf.errors.ResourceExhaustedError:
+        raise OutOfMemoryError(message()) from None
 
 
 def excess_bytes(error: BaseException) -> float | None:
