@@ -1,0 +1,76 @@
+import functools
+
+import keras as keras3
+import pytest
+import tensorflow as tf
+
+import tpukit
+from tests.callbacks import runs
+from tests.dropin import blocks, cases
+
+keras = pytest.importorskip("tf_keras")
+pytestmark = pytest.mark.filterwarnings("error::tpukit.InexactWarning")
+
+
+@pytest.mark.parametrize("name", cases.CASES)
+def test_updates_and_logs_are_those_of_one_device(name):
+    cases.CASES[name].check(keras)
+
+
+def test_a_legacy_optimizer():
+    def build(keras):
+        return cases.convnet(keras, keras.optimizers.legacy.SGD(0.1, global_clipnorm=0.5))
+
+    cases.Case(build, (cases.IMAGES, cases.CLASS)).check(keras)
+
+
+def test_the_keras_3_of_python_3_10():
+    def build(keras):
+        return cases.convnet(keras, keras.optimizers.SGD(0.1, global_clipnorm=0.5))
+
+    cases.Case(build, (cases.IMAGES, cases.CLASS), static=True).check(keras3)
+
+
+def test_the_users_layers_keep_autograph():
+    class Branching(keras.layers.Layer):
+        def call(self, x):
+            if tf.reduce_sum(x * x) > -1:
+                x = x * 2
+            return x
+
+    def build(keras):
+        model = keras.Sequential(
+            [keras.Input([6, 6, 2]), *cases.convnet(keras).layers, Branching()]
+        )
+        model.compile(keras.optimizers.SGD(0.1), cases.entropy(keras))
+        return model
+
+    def change(model):
+        tpukit.recompute(tpukit.accumulate(model, 2), layers=model.layers[-1:])
+
+    cases.Case(build, (cases.IMAGES, cases.CLASS)).check(keras, 1, change)
+
+
+@pytest.mark.parametrize("wrap", [tf.function, functools.partial(tf.function, jit_compile=True)])
+def test_the_second_run_drops_what_the_first_did(wrap):
+    blocks.check_masks_repeat(keras, wrap)
+
+
+def test_moving_statistics_take_each_batch_once():
+    blocks.check_statistics_move_once(keras)
+
+
+def test_a_run_stopped_by_sigterm_resumes_to_the_same_weights(tmp_path):
+    runs.check_resume_is_exact(keras, tmp_path, dropout=0.0)
+
+
+def test_throughput_memory_and_results(tmp_path, monkeypatch):
+    runs.check_logs(keras, tmp_path, monkeypatch)
+
+
+def test_connect_sets_the_policy_of_tf_keras():
+    try:
+        tpukit.connect("cpu", precision="bfloat16")
+        assert keras.mixed_precision.global_policy().name == "mixed_bfloat16"
+    finally:
+        tpukit.connect("cpu", precision="float32")
