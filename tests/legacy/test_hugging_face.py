@@ -64,5 +64,5 @@ def test_the_code_on_the_page_runs(tf_bert, bucket, tmp_path, monkeypatch):
         model = run_blocks(True, tf_bert, bucket)["model"]
     finally:
         keras.mixed_precision.set_global_policy("float32")
-    assert model.optimizer.iterations.numpy() == 2
+    assert model.metrics[0].count.numpy() == 16  # the mean loss has seen every example
     assert np.isfinite(model.history.history["loss"]).all()
