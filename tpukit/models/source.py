@@ -48,10 +48,7 @@ class ModelSource:
         try:
             return hf_hub_download(self.location, name, revision=self.revision)
         except (errors.EntryNotFoundError, OSError, ValueError) as error:
-            unreachable = isinstance(error, errors.LocalEntryNotFoundError)
-            if isinstance(error, errors.EntryNotFoundError) and not unreachable:
-                return None
-            if unreachable and self._known_to_be_absent(name):
+            if self._is_absent(name, error):
                 return None
             at = f" at --revision={self.revision}" if self.revision else ""
             raise UsageError(
@@ -60,8 +57,14 @@ class ModelSource:
                 + str(error).strip().splitlines()[0]
             ) from None
 
-    def _known_to_be_absent(self, name: str) -> bool:
-        """Offline, the Hub's cache still remembers which files it was told do not exist."""
-        from huggingface_hub import try_to_load_from_cache
+    def _is_absent(self, name: str, error: Exception) -> bool:
+        """Tells a file that the model lacks from a model, or a Hub, that cannot be reached."""
+        from huggingface_hub import errors, try_to_load_from_cache
 
+        if not isinstance(error, errors.LocalEntryNotFoundError):
+            return isinstance(error, errors.EntryNotFoundError)
+        # A mirror answers with a bare 404. Offline, the cache remembers what was not there.
+        status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
+        if status == 404:
+            return name != "config.json"
         return try_to_load_from_cache(self.location, name, revision=self.revision) is not None
