@@ -3,12 +3,13 @@
 import csv
 import json
 import os
+import statistics
+import string
 
 import numpy as np
 import pytest
 import torch
 import transformers
-from transformers.data.metrics import squad_metrics
 
 import tpukit
 from tests.pytorch import load_pytorch, text_logits
@@ -136,6 +137,11 @@ def test_named_entities(shared_data):
     assert all(same)
 
 
+def squad_words(answer):
+    kept = "".join(letter for letter in answer.lower() if letter not in string.punctuation)
+    return [word for word in kept.split() if word not in ("a", "an", "the")]
+
+
 def test_question_answering(shared_data):
     name, path = (
         "distilbert/distilbert-base-cased-distilled-squad",
@@ -167,8 +173,12 @@ def test_question_answering(shared_data):
                 ]
             _, start, end = max(spans)
             guess, truth = paragraph["context"][start:end], question["answers"][0]["text"]
-            exact.append(squad_metrics.compute_exact(truth, guess))
-            f1.append(squad_metrics.compute_f1(truth, guess))
+            guess, truth = squad_words(guess), squad_words(truth)
+            shared = sum(min(guess.count(word), truth.count(word)) for word in set(guess))
+            exact.append(guess == truth)
+            f1.append(
+                shared and statistics.harmonic_mean([shared / len(guess), shared / len(truth)])
+            )
     print(ours, np.mean(exact), np.mean(f1))
     assert ours["examples"] == 1190
     assert (ours["exact_match"], ours["f1"]) == pytest.approx(

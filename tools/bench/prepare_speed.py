@@ -1,6 +1,6 @@
 """Times `prepare` beside the tokenizer alone, and beside `datasets.map` with a TFRecord writer.
 
-    python -m tools.bench.prepare_speed [--megabytes=20] [--words_per_line=100]
+    python -m tools.bench.prepare_speed [--megabytes=60] [--words_per_line=100]
 
 All of them run in this process on the same lines, after their imports.
 """
@@ -18,7 +18,7 @@ from tpukit.devices import startup
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--megabytes", type=float, default=20)
+    parser.add_argument("--megabytes", type=float, default=60)
     parser.add_argument("--words_per_line", type=int, default=100)
     options = parser.parse_args()
 
