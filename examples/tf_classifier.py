@@ -45,8 +45,9 @@ def read(pattern: str, length: int) -> tf.data.Dataset:
 def build(inputs: Inputs, args: TFTrainingArguments) -> keras.Model:
     keras.mixed_precision.set_global_policy("mixed_bfloat16")  # tpukit
     with args.strategy.scope():
+        # transformers 4.57 fails on PyTorch's safetensors, so this asks for tf_model.h5.
         model = TFAutoModelForSequenceClassification.from_pretrained(
-            inputs.model, num_labels=inputs.num_labels
+            inputs.model, num_labels=inputs.num_labels, use_safetensors=False
         )
         model.compile(
             optimizer=keras.optimizers.Adam(args.learning_rate),

@@ -67,6 +67,18 @@ def check_resume_is_exact(keras, folder, dropout):
     assert signal.getsignal(signal.SIGTERM) == handler
 
 
+def check_failed_resume_leaves_no_trace(keras, folder):
+    model, checkpoint = regressor(keras), tpukit.callbacks.Checkpoint(folder)
+    model.fit(batches(), verbose=0, callbacks=[checkpoint])
+    fail = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        model.fit(batches(), epochs=2, verbose=0, callbacks=[fail, checkpoint])
+    try:
+        assert model.fit(batches(), epochs=2, verbose=0).epoch == [0, 1]
+    finally:
+        checkpoint.on_train_end()
+
+
 def check_logs(keras, folder, monkeypatch):
     """On a clock by which a step takes a second, the first a minute, and validation an hour."""
     now = [0.0]

@@ -1,4 +1,6 @@
 import signal
+from pathlib import Path
+from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -17,6 +19,10 @@ pytestmark = pytest.mark.filterwarnings("ignore:`shuffle=True`")
 
 def test_a_run_stopped_by_sigterm_resumes_from_a_bucket_to_the_same_weights(bucket):
     runs.check_resume_is_exact(keras, bucket.url, dropout=0.3)
+
+
+def test_a_resumed_fit_that_fails_leaves_the_model_as_it_was(tmp_path):
+    runs.check_failed_resume_leaves_no_trace(keras, tmp_path)
 
 
 def test_throughput_memory_and_results(tmp_path, monkeypatch):
@@ -63,6 +69,30 @@ def test_save_pretrained_to_a_bucket_and_mfu(tiny_model, bucket):
     assert storage.exists(f"{bucket.url}/model/tokenizer.json")
     flops = logs["examples_per_second"][0] * speed.row_flops(model.architecture, 8, 1)
     assert logs["mfu"] == pytest.approx([flops / (8 * 61.5e12 / 2)])
+
+
+def test_save_pretrained_replaces_older_files_and_ends_with_those_that_load(tmp_path, monkeypatch):
+    def writer(*names):
+        return lambda folder: [Path(folder, name).write_text("new") for name in names]
+
+    def save(write_model):
+        tokenizer = SimpleNamespace(save_pretrained=writer("vocab.txt", "tokenizer_config.json"))
+        callback, model = SavePretrained(tmp_path, tokenizer), keras.Model()
+        model.save_pretrained = write_model
+        callback.set_model(model)
+        callback.on_train_end()
+
+    older = ["config.json", "model.safetensors", "tokenizer.json"]
+    writer(*older)(tmp_path)
+    with pytest.raises(ZeroDivisionError):
+        save(lambda _: 1 / 0)
+    assert storage.list_folder(str(tmp_path)) == older
+
+    written, writing = [], storage.writing
+    monkeypatch.setattr(storage, "writing", lambda x: written.append(Path(x).name) or writing(x))
+    save(writer("config.json", "tf_model.h5"))
+    assert written[2:] == ["vocab.txt", "config.json"]
+    assert storage.list_folder(str(tmp_path)) == sorted(written)
 
 
 def test_save_pretrained_fails_before_the_first_step(tmp_path):

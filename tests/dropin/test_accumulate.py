@@ -82,6 +82,31 @@ def test_a_keras_hub_bert_with_everything_at_once():
     case.check(keras, 2, lambda model: tpukit.recompute(tpukit.accumulate(model, 2)))
 
 
+def test_a_keras_hub_bert_with_a_tuple_class_weights_and_a_short_last_batch():
+    keras_hub = pytest.importorskip("keras_hub")
+
+    class Classifier(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.bert = keras_hub.models.BertBackbone(cases.WORDS, 1, 2, 8, 16, 0.0, cases.LENGTH)
+            self.head = keras.layers.Dense(cases.CLASSES)
+
+        def call(self, inputs):
+            ids, mask = inputs
+            named = {"token_ids": ids, "segment_ids": ids % 2, "padding_mask": mask}
+            return self.head(self.bert(named)["pooled_output"])
+
+    inputs = (IDS, cases.REAL.astype("int32"))
+
+    def build(keras):
+        model = Classifier()
+        model(inputs)
+        model.compile(DenseSGD(0.1), cases.entropy(keras), metrics=["accuracy"], jit_compile=False)
+        return model
+
+    Case(build, (inputs, CLASS), {"class_weight": {0: 0.2, 1: 1.0, 2: 4.0}}).check(keras)
+
+
 def test_the_model_sees_only_micro_batches_and_is_built_by_the_first_step():
     seen = set()
 

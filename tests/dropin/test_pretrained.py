@@ -91,6 +91,24 @@ def test_accumulate_and_recompute_keep_the_update(tiny_model):
     case.check(keras, 1, lambda model: tpukit.recompute(tpukit.accumulate(model, 2)))
 
 
+def test_accuracy_leaves_out_the_tokens_without_a_label(tiny_model):
+    model = tpukit.from_pretrained(tiny_model(num_hidden_layers=1), "tagging", num_labels=3)
+    model.compile(keras.optimizers.SGD(0.0), metrics=["accuracy"], jit_compile=False)
+    right = np.argmax(model(cases.IDS), axis=-1) == cases.SOME_TAGS
+    expected = pytest.approx(right[cases.SOME_TAGS >= 0].mean())
+    assert model.test_on_batch(cases.IDS, cases.SOME_TAGS)[1] == expected
+    logs = tpukit.accumulate(model, 7).fit(cases.IDS, cases.SOME_TAGS, 35, verbose=0).history
+    assert logs["accuracy"] == [expected]
+
+
+def test_regression_does_not_take_a_classifiers_head(tiny_model, tmp_path):
+    folder = tiny_model("bert", HEADS["classification"], labels=("no", "maybe", "yes"))
+    with pytest.raises(UsageError, match="3 labels, not 1"):
+        tpukit.from_pretrained(folder, "regression")
+    tpukit.from_pretrained(folder, "regression", num_labels=3).save_pretrained(tmp_path)
+    assert len(tpukit.from_pretrained(tmp_path, "regression").labels) == 3
+
+
 def test_dropout_differs_between_replicas_and_steps(tiny_model):
     strategy = cases.replicas(2)
     with strategy.scope():

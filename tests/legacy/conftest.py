@@ -5,7 +5,9 @@ import pytest
 
 @pytest.fixture(scope="session")
 def tf_bert(tmp_path_factory):
-    """The folder of a small TF BERT classifier without dropout."""
+    """A small BERT classifier without dropout. As on the Hub, PyTorch's file is beside TF's."""
+    import numpy as np
+    import safetensors.numpy
     import transformers
 
     from tests import tiny
@@ -14,4 +16,6 @@ def tf_bert(tmp_path_factory):
     model.build_in_name_scope()
     folder = tmp_path_factory.mktemp("bert")
     model.save_pretrained(folder)
+    tensors = {"classifier.bias": np.zeros(2, "float32")}
+    safetensors.numpy.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
     return str(folder)

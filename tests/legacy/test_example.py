@@ -47,7 +47,9 @@ def test_eight_replicas_reach_the_weights_of_the_unchanged_script(tf_bert, tmp_p
         model, scores = load_example(without).main([f"--{k}={v}" for k, v in flags.items()])
         return np.concatenate([weight.ravel() for weight in model.get_weights()]), scores
 
-    start = transformers.TFAutoModelForSequenceClassification.from_pretrained(tf_bert).get_weights()
+    start = transformers.TFAutoModelForSequenceClassification.from_pretrained(
+        tf_bert, use_safetensors=False
+    ).get_weights()
     expected, expected_scores = run(1, without=("tpukit",))
     found, scores = run(8, without=("bfloat16",))
     moved = np.linalg.norm(expected - np.concatenate([weight.ravel() for weight in start]))

@@ -41,7 +41,9 @@ def test_a_built_in_loss_that_cannot_be_split_is_refused():
 
 
 def test_save_pretrained_to_a_bucket(tf_bert, bucket, tmp_path):
-    model = transformers.TFAutoModelForSequenceClassification.from_pretrained(tf_bert)
+    model = transformers.TFAutoModelForSequenceClassification.from_pretrained(
+        tf_bert, use_safetensors=False
+    )
     model.compile("sgd", run_eagerly=True)
     callbacks = [
         tpukit.callbacks.SavePretrained(bucket.url, tiny.tokenizer()),

@@ -64,6 +64,10 @@ def test_a_run_stopped_by_sigterm_resumes_to_the_same_weights(tmp_path):
     runs.check_resume_is_exact(keras, tmp_path, dropout=0.0)
 
 
+def test_a_resumed_fit_that_fails_leaves_the_model_as_it_was(tmp_path):
+    runs.check_failed_resume_leaves_no_trace(keras, tmp_path)
+
+
 def test_throughput_memory_and_results(tmp_path, monkeypatch):
     runs.check_logs(keras, tmp_path, monkeypatch)
 

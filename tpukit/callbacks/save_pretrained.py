@@ -7,7 +7,8 @@ from tpukit import storage
 from tpukit.callbacks.base import Callback, Logs
 from tpukit.dropin.pretrained import PretrainedModel
 from tpukit.errors import UsageError
-from tpukit.models.export import MODEL_FILES, publish
+from tpukit.models.export import MODEL_FILES
+from tpukit.models.tokenizer import TOKENIZER_FILES, publish
 
 
 class SavePretrained(Callback):
@@ -39,7 +40,7 @@ class SavePretrained(Callback):
             return
         if self.in_trainer or isinstance(self.model, PretrainedModel):
             self.model.save_pretrained(self.folder, self.tokenizer)
-            return
-        for name in MODEL_FILES:  # transformers would prefer older weights in another format
-            storage.remove(storage.join(self.folder, name))
-        publish(self.folder, *(x for x in (self.model, self.tokenizer) if x is not None))
+        elif self.tokenizer is None:  # transformers would prefer older files in another format
+            publish(self.folder, [self.model], MODEL_FILES)
+        else:
+            publish(self.folder, [self.model, self.tokenizer], MODEL_FILES + TOKENIZER_FILES)

@@ -31,18 +31,32 @@ def variables(model: Any) -> dict[str, Any]:
     }
 
 
-def starting_at(model: Any, epoch: int, batch: int) -> contextlib.AbstractContextManager[None]:
-    """Entered when training begins, makes `fit` start with step `batch` of `epoch`."""
+def starting_at(model: Any, epoch: int, batch: int) -> contextlib.ExitStack:
+    """Called when training begins, makes `fit` start with step `batch` of `epoch`.
+
+    The model is itself again before that step, as no callback hears of an exception in it.
+    """
+    patch = contextlib.ExitStack()
     if not _is_keras3(model):
-        return replaced(model, _maybe_load_initial_counters_from_ckpt=lambda *_: (epoch, batch))
+
+        def counters(*_: Any) -> tuple[int, int]:
+            patch.close()
+            return epoch, batch
+
+        patch.enter_context(replaced(model, _maybe_load_initial_counters_from_ckpt=counters))
+        return patch
 
     # Keras 3 begins every epoch at its first step, so the steps that are done take no data.
     step, calls = model.train_function, iter(range(0, batch, model.steps_per_execution))
 
     def train_function(iterator: Any) -> Any:
-        return step(iterator) if next(calls, None) is None else {}
+        if next(calls, None) is not None:
+            return {}
+        patch.close()
+        return step(iterator)
 
-    return replaced(model, _initial_epoch=epoch, train_function=train_function)
+    patch.enter_context(replaced(model, _initial_epoch=epoch, train_function=train_function))
+    return patch
 
 
 def _is_keras3(model: Any) -> bool:

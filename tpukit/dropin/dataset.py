@@ -36,7 +36,8 @@ def dataset(
     Args:
         files: Globs, as a list or joined by commas, or a folder that `tpukit prepare` wrote.
         batch_size: Examples per update, over all replicas.
-        shuffle: In a new order for each epoch. Without it, the order of the files is kept.
+        shuffle: In a new order for each epoch. Without it, the order of the files is kept,
+            which in a prepared folder is not that of its input.
         repeat: Go on without end, in full batches and an order that `seed` fixes.
         skip: With `repeat`, the number of batches to leave out: a resumed run's step.
         drop_remainder: Leave out a short last batch. By default, only when shuffling for a TPU.

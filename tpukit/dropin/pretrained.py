@@ -24,6 +24,7 @@ _TASKS = {  # the head, and transformers' problem_type
     "qa": (SPAN, None),
     "mlm": (MASKED_LM, None),
 }
+_BY_TOKEN = ("tagging", "mlm")
 _SPAN_LABELS = {"start_logits": "start_positions", "end_logits": "end_positions"}
 
 
@@ -63,7 +64,8 @@ def from_pretrained(
     if head in (SEQUENCE, TOKEN):
         own = spec.label_names
         usual = 1 if task == "regression" else 2
-        size = num_labels or len(labels or ()) or (len(own) if keep_head else usual)
+        inherits = task != "regression" or spec.config.get("problem_type") == "regression"
+        size = num_labels or len(labels or ()) or (len(own) if keep_head and inherits else usual)
         if keep_head and size != len(own) and not ignore_mismatched_sizes:
             raise UsageError(
                 f"{model} was trained with {len(own)} labels, not {size}. To start a new head, "
@@ -142,7 +144,13 @@ class PretrainedModel(keras.Model):
         return super().compute_loss(x, self._targets(x, y), y_pred, sample_weight, training)
 
     def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Any:
-        return super().compute_metrics(x, self._targets(x, y), y_pred, sample_weight)
+        y = self._targets(x, y)
+        if (
+            self.task in _BY_TOKEN and len(y.shape) == 2
+        ):  # the loss's ignore_class reaches no metric
+            y_pred = tf.identity(y_pred)
+            y_pred._keras_mask = tf.not_equal(y, IGNORED)
+        return super().compute_metrics(x, y, y_pred, sample_weight)
 
     def save_pretrained(self, folder: str, tokenizer: Any | None = None) -> None:
         """Writes a folder, on a disk or in a bucket, that transformers loads in PyTorch."""
@@ -216,6 +224,6 @@ class PretrainedModel(keras.Model):
             return losses.MeanSquaredError()
         if self.task == "multilabel":
             return losses.BinaryCrossentropy(from_logits=True)
-        ignored = IGNORED if self.task in ("tagging", "mlm") else None
+        ignored = IGNORED if self.task in _BY_TOKEN else None
         loss = losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=ignored)
         return dict.fromkeys(_SPAN_LABELS, loss) if self.task == "qa" else loss

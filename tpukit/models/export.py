@@ -1,9 +1,6 @@
 """Writes a trained model as a folder that PyTorch's transformers loads."""
 
 import json
-import os
-import shutil
-import tempfile
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +9,7 @@ from tpukit.errors import UsageError
 from tpukit.models import weights
 from tpukit.models.spec import ModelSpec
 from tpukit.models.tensor_files import save_tensors
-from tpukit.models.tokenizer import TOKENIZER_FILES
+from tpukit.models.tokenizer import TOKENIZER_FILES, save_tokenizer
 
 FORMAT_VERSION = 1
 MODEL_FILES = (
@@ -38,24 +35,13 @@ def export(
     tensors = weights.to_theirs(model.named_weights(), spec.family)
     save_tensors(storage.join(folder, "model.safetensors"), tensors, {"format": "pt"})
     if tokenizer is not None:
-        publish(folder, tokenizer)
+        save_tokenizer(tokenizer, folder)
 
     config = {key: value for key, value in spec.config.items() if key not in _OUTDATED_KEYS}
     config.update(
         head_config, torch_dtype="float32", tpukit={"format": FORMAT_VERSION, **trained_with}
     )
     storage.write_bytes(storage.join(folder, "config.json"), json.dumps(config, indent=2).encode())
-
-
-def publish(folder: str, *savable: Any) -> None:
-    """transformers' `save_pretrained`, made to reach a bucket. config.json comes last."""
-    with tempfile.TemporaryDirectory() as scratch:
-        for thing in savable:
-            thing.save_pretrained(scratch)
-        for name in sorted(storage.list_folder(scratch), key="config.json".__eq__):
-            if os.path.isfile(path := os.path.join(scratch, name)):
-                with storage.writing(storage.join(folder, name)) as temporary:
-                    shutil.move(path, temporary)
 
 
 def trained_with(config: Mapping[str, Any]) -> Mapping[str, Any]:

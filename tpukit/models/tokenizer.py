@@ -6,8 +6,9 @@ import os
 import pathlib
 import posixpath
 import re
+import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tpukit import storage
@@ -72,13 +73,25 @@ def blank_tokenizer(source: ModelSource, model_type: str) -> Any:
 
 
 def save_tokenizer(tokenizer: Any, folder: str) -> None:
-    """Replaces any tokenizer in `folder`. Its vocabulary comes last, so half of one never loads."""
-    for name in TOKENIZER_FILES:
-        storage.remove(storage.join(folder, name))
+    """Replaces any tokenizer in `folder`."""
+    publish(folder, [tokenizer], TOKENIZER_FILES)
+
+
+def publish(folder: str, savable: Sequence[Any], outdated: Sequence[str]) -> None:
+    """transformers' `save_pretrained`, made to reach a bucket, in place of the files `outdated`.
+
+    A vocabulary follows the rest of its tokenizer and config.json comes last, so half of a
+    tokenizer or of a model never loads.
+    """
     with tempfile.TemporaryDirectory() as scratch:
-        tokenizer.save_pretrained(scratch)
-        for path in sorted(pathlib.Path(scratch).iterdir(), key=lambda p: p.name in _VOCABULARIES):
-            storage.write_bytes(storage.join(folder, path.name), path.read_bytes())
+        for thing in savable:
+            thing.save_pretrained(scratch)
+        for name in outdated:
+            storage.remove(storage.join(folder, name))
+        files = filter(pathlib.Path.is_file, pathlib.Path(scratch).iterdir())
+        for path in sorted(files, key=lambda p: (p.name == "config.json", p.name in _VOCABULARIES)):
+            with storage.writing(storage.join(folder, path.name)) as temporary:
+                shutil.move(path, temporary)
 
 
 def _named_by(path: str) -> dict[str, str]:
