@@ -4,8 +4,7 @@ import dataclasses
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from tpukit.console import count, say
 from tpukit.data import shards
@@ -16,7 +15,6 @@ from tpukit.data.readers import Source
 from tpukit.errors import UsageError
 
 _REPORT_SECONDS = 30
-T = TypeVar("T")
 
 
 class Encoding(Protocol):
@@ -69,7 +67,7 @@ def write_records(
 
     def records() -> Iterator[list[bytes]]:
         reported = time.monotonic()
-        for examples in _one_ahead(encoding.encode(_one_ahead(chunks()), labels, counts)):
+        for examples in encoding.encode(chunks(), labels, counts):
             lengths.update(map(len, examples["input_ids"]))
             positions.update(map(len, examples.get("positions", ())))
             features.update({name: encoding.kinds[name] for name in examples})
@@ -122,12 +120,3 @@ def _first(chunks: Iterable[Chunk], limit: int | None) -> Iterator[Chunk]:
             return
         yield chunk
         limit = limit and limit - len(chunk)
-
-
-def _one_ahead(items: Iterator[T]) -> Iterator[T]:
-    """Makes the next item in a thread, so that the tokenizer's cores do not wait for Python."""
-    with ThreadPoolExecutor(1) as pool:
-        pending = pool.submit(next, items, None)
-        while (item := pending.result()) is not None:
-            pending = pool.submit(next, items, None)
-            yield item

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import tokenizers
 
 from tpukit.data.chunk import Chunk
 from tpukit.data.manifest import digest
+from tpukit.data.threads import map_ahead
 from tpukit.errors import UsageError
 from tpukit.models.spec import ModelSpec
 
@@ -93,6 +94,17 @@ class Tokenizing:
         return int(
             np.argmax(np.not_equal(chunk.tokens["input_ids"][index], self.spec.pad_token_id))
         )
+
+    def encode_all(
+        self, chunks: Iterable[Chunk], counts: Counter[str]
+    ) -> Iterator[tuple[Chunk, Tokens]]:
+        def encode(chunk: Chunk) -> tuple[Chunk, Tokens, Counter[str]]:
+            own: Counter[str] = Counter()  # threads must not share one
+            return chunk, self.encode(chunk, own), own
+
+        for chunk, tokens, own in map_ahead(encode, chunks):
+            counts.update(own)
+            yield chunk, tokens
 
     def encode(self, chunk: Chunk, counts: Counter[str]) -> Tokens:
         """Cuts examples to `max_length`, keeping the special tokens, and counts those it cut."""

@@ -42,8 +42,7 @@ class Classification(TaskWithClasses):
         self, chunks: Iterable[Chunk], labels: LabelSurvey | None, counts: Counter[str]
     ) -> Iterator[Columns]:
         ids = labelling.LabelIds(labels) if labels else {}
-        for chunk in chunks:
-            examples = self.tokenizing.encode(chunk, counts)
+        for chunk, examples in self.tokenizing.encode_all(chunks, counts):
             if chunk.labels is not None:
                 examples["labels"] = [[ids[label]] for label in chunk.labels]
                 keep = [label != [None] for label in examples["labels"]]

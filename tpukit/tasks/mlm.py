@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,6 +16,7 @@ from tpukit.data.chunk import Chunk
 from tpukit.data.labels import LabelSurvey
 from tpukit.data.manifest import Manifest
 from tpukit.data.shards import Columns
+from tpukit.data.threads import map_ahead
 from tpukit.errors import UsageError
 from tpukit.models.spec import MASKED_LM
 from tpukit.planner.workload import Workload
@@ -55,26 +57,33 @@ class MaskedLM(Task):
     ) -> Iterator[Columns]:
         stream: list[int] = []
         room = self.tokenizing.max_length - 2
-        for chunk in chunks:
-            if _PREMASKED[0] in chunk.tokens:
-                yield self._premasked(chunk, counts)
-            elif self.predicting:  # fill in the mask tokens that the text already has
-                examples, mask = self.tokenizing.encode(chunk, counts), self._mask_id
-                holes = [
-                    [i for i, x in enumerate(row) if x == mask] for row in examples["input_ids"]
-                ]
-                yield {**examples, "positions": holes}
-            elif self.config.task.line_by_line or not chunk.texts:
-                yield self.tokenizing.encode(chunk, counts)
-            else:
-                texts = [text for row in zip(*chunk.texts, strict=True) for text in row]
-                for encoding in self.tokenizing.backend.encode_batch_fast(texts):
-                    stream += encoding.ids[1:]  # the closing token parts one text from the next
+        for result, own in map_ahead(self._encode_chunk, chunks):
+            counts.update(own)
+            if isinstance(result, list):
+                stream += result
                 whole = len(stream) // room * room
                 yield self._blocks(stream[:whole], room)
                 del stream[:whole]
+            else:
+                yield result
         if stream[:-1]:
             yield self._blocks(stream[:-1], room)
+
+    def _encode_chunk(self, chunk: Chunk) -> tuple[Columns | list[int], Counter[str]]:
+        """Whole examples, or tokens that are still to be cut into blocks."""
+        counts: Counter[str] = Counter()
+        if _PREMASKED[0] in chunk.tokens:
+            return self._premasked(chunk, counts), counts
+        if self.predicting or self.config.task.line_by_line or not chunk.texts:
+            examples = self.tokenizing.encode(chunk, counts)
+            if self.predicting:  # fill in the mask tokens that the text already has
+                rows, mask = examples["input_ids"], self._mask_id
+                examples["positions"] = [[i for i, x in enumerate(r) if x == mask] for r in rows]
+            return examples, counts
+        texts = [text for row in zip(*chunk.texts, strict=True) for text in row]
+        # Each text keeps its closing token, which parts it from the next.
+        ids = (encoding.ids[1:] for encoding in self.tokenizing.backend.encode_batch_fast(texts))
+        return list(itertools.chain.from_iterable(ids)), counts
 
     def _blocks(self, stream: list[int], room: int) -> Columns:
         opening, closing = self.tokenizing.backend.encode("").ids

@@ -37,8 +37,7 @@ class Regression(Task):
     def encode(
         self, chunks: Iterable[Chunk], labels: LabelSurvey | None, counts: Counter[str]
     ) -> Iterator[Columns]:
-        for chunk in chunks:
-            examples = self.tokenizing.encode(chunk, counts)
+        for chunk, examples in self.tokenizing.encode_all(chunks, counts):
             if chunk.labels is not None:
                 examples["labels"] = [[_number(chunk, i, x)] for i, x in enumerate(chunk.labels)]
             yield examples
