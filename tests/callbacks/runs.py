@@ -30,8 +30,8 @@ def batches():
     return tf.data.Dataset.from_tensor_slices((X, X)).batch(4)
 
 
-def check_resume_is_exact(keras, folder, dropout):
-    """Three epochs of five steps, with a rate that each epoch halves; SIGTERM comes in step 7."""
+def check_resume_is_exact(keras, folder, dropout, stop=7):
+    """Three epochs of five steps, with a rate that each epoch halves; SIGTERM comes in `stop`."""
 
     def run(folder, *others):
         model = regressor(keras, dropout, replicas=2)
@@ -49,14 +49,14 @@ def check_resume_is_exact(keras, folder, dropout):
 
     class Preempt(keras.callbacks.Callback):
         def on_train_batch_end(self, batch, logs=None):
-            if self.model.optimizer.iterations.numpy() == 7:
+            if self.model.optimizer.iterations.numpy() == stop:
                 signal.raise_signal(signal.SIGTERM)
 
     handler = signal.getsignal(signal.SIGTERM)
     with pytest.raises(SystemExit) as stopped:
         run(f"{folder}/stopped", Preempt())
     assert stopped.value.code == 143
-    assert tpukit.callbacks.Checkpoint(f"{folder}/stopped").step == 7
+    assert tpukit.callbacks.Checkpoint(f"{folder}/stopped").step == stop
 
     resumed, whole = run(f"{folder}/stopped"), run(f"{folder}/whole")
     assert resumed.optimizer.iterations.numpy() == 15

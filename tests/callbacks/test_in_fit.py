@@ -21,6 +21,10 @@ def test_a_run_stopped_by_sigterm_resumes_from_a_bucket_to_the_same_weights(buck
     runs.check_resume_is_exact(keras, bucket.url, dropout=0.3)
 
 
+def test_sigterm_in_an_epochs_last_step_lets_that_epochs_callbacks_run(tmp_path):
+    runs.check_resume_is_exact(keras, tmp_path, dropout=0.0, stop=5)
+
+
 def test_a_resumed_fit_that_fails_leaves_the_model_as_it_was(tmp_path):
     runs.check_failed_resume_leaves_no_trace(keras, tmp_path)
 
@@ -53,7 +57,10 @@ def test_signals_have_their_usual_effect_after_fit_has_failed(tmp_path):
     with pytest.raises(ZeroDivisionError):
         runs.regressor(keras).fit(runs.batches(), verbose=0, callbacks=[checkpoint, fail])
     with pytest.raises(KeyboardInterrupt):
-        signal.raise_signal(signal.SIGINT)
+        interrupt = keras.callbacks.LambdaCallback(
+            on_epoch_begin=lambda *_: signal.raise_signal(signal.SIGINT)
+        )
+        runs.regressor(keras).fit(runs.batches(), verbose=0, callbacks=[interrupt])
     checkpoint.on_train_end()
 
 

@@ -79,6 +79,12 @@ def test_a_fine_tuned_head_is_kept_and_survives_a_keras_file(tiny_model, tmp_pat
     assert resized(inputs).shape == (4, 2)
 
 
+def test_a_fine_tuned_heads_labels_cannot_be_reordered(tiny_model):
+    folder = tiny_model("bert", "ForSequenceClassification", labels=("no", "yes"))
+    with pytest.raises(UsageError, match="no, yes, in that order"):
+        tpukit.from_pretrained(folder, labels=["yes", "no"])
+
+
 @pytest.mark.filterwarnings("error::tpukit.InexactWarning")
 def test_accumulate_and_recompute_keep_the_update(tiny_model):
     def build(keras):

@@ -7,6 +7,7 @@ import os
 import signal
 import time
 import traceback
+from types import FrameType
 
 from tpukit import storage
 from tpukit.callbacks import state
@@ -63,7 +64,10 @@ class Checkpoint(Callback):
             self._store.discard_after(self._step)
         self._saved_step, self._saved_at = self._step, time.monotonic()
         self._stop = StopRequest()
-        self._during_fit.enter_context(self._stop.listening(heeded=_fit_is_running))
+        # Keras tells no callback when an exception ends `fit`, so ask the stack if it still runs.
+        this_fit = _running_fits()[:1]
+        heeded = lambda: any(frame in this_fit for frame in _running_fits())  # noqa: E731
+        self._during_fit.enter_context(self._stop.listening(heeded))
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         if not self.in_trainer:
@@ -95,6 +99,9 @@ class Checkpoint(Callback):
     def on_train_end(self, logs: Logs = None) -> None:
         self._during_fit.close()
         self._store.wait()
+        if number := self._stop.signal_number:  # it came after the last save
+            self._stop.signal_number = 0
+            signal.raise_signal(number)
 
     @property
     def _epoch_is_over(self) -> bool:
@@ -125,6 +132,12 @@ class Checkpoint(Callback):
     def _check_stop(self) -> None:
         if not (number := self._stop.signal_number):
             return
+        if self._epoch_is_over:
+            # A resumed run starts at the next epoch, so this one's callbacks must run first. The
+            # save is for the case that the process is killed before they have.
+            if self._saved_step < self._step:
+                self._save()
+            return
         self._stop.signal_number = 0
         self._save()
         self.on_train_end()
@@ -132,8 +145,6 @@ class Checkpoint(Callback):
         raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
 
 
-def _fit_is_running() -> bool:
-    """Keras tells no callback when an exception ends `fit`."""
-    return any(
-        frame.f_code.co_name == "fit" for frame, _ in traceback.walk_stack(inspect.currentframe())
-    )
+def _running_fits() -> list[FrameType]:
+    stack = traceback.walk_stack(inspect.currentframe())
+    return [frame for frame, _ in stack if frame.f_code.co_name == "fit"]

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tpukit.config import Config
 from tpukit.console import say
+from tpukit.data.labels import are_unnamed
 from tpukit.dropin.schema import IGNORED
 from tpukit.errors import UsageError
 from tpukit.models.export import export
@@ -72,6 +73,14 @@ def from_pretrained(
                 "pass ignore_mismatched_sizes=True."
             )
         keep_head &= size == len(own)
+        renamed = labels and list(map(str.casefold, labels)) != list(map(str.casefold, own))
+        if keep_head and renamed and not are_unnamed(own):
+            if not ignore_mismatched_sizes:
+                raise UsageError(
+                    f"{model} was trained with the labels {', '.join(own)}, in that order. To "
+                    "start a new head, pass ignore_mismatched_sizes=True."
+                )
+            keep_head = False
         names = list(labels or (own if keep_head else (f"LABEL_{i}" for i in range(size))))
 
     loaded = PretrainedModel(spec.config, task, names, lora_rank, seed)
@@ -145,9 +154,8 @@ class PretrainedModel(keras.Model):
 
     def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Any:
         y = self._targets(x, y)
-        if (
-            self.task in _BY_TOKEN and len(y.shape) == 2
-        ):  # the loss's ignore_class reaches no metric
+        # The loss's ignore_class reaches no metric.
+        if self.task in _BY_TOKEN and len(y.shape) == 2:
             y_pred = tf.identity(y_pred)
             y_pred._keras_mask = tf.not_equal(y, IGNORED)
         return super().compute_metrics(x, y, y_pred, sample_weight)
