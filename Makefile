@@ -35,6 +35,7 @@ lint: .venv/.dev
 # The TPU build lies apart, as it would overwrite the other. It exists for Linux on x86-64 only.
 .venv/.dev: .venv/.installed
 	$(BIN)/pip install --quiet --editable '.[cpu,dev]'
+	$(BIN)/pip install --quiet --no-deps keras-hub==0.22.2  # its own would replace TensorFlow
 	[ "$$(uname -sm)" != "Linux x86_64" ] || $(BIN)/pip install --quiet --target .venv/tensorflow-tpu $(TPU_BUILD)
 	touch $@
 
