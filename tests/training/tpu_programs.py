@@ -10,9 +10,10 @@ startup.load_tensorflow()
 
 import tensorflow as tf  # noqa: E402
 
-from tests.tpu_harness import inspect_program, tpu_strategy  # noqa: E402
+from tests.tpu_harness import check_program, inspect_program, tpu_strategy  # noqa: E402
 from tests.training.rig import Rig  # noqa: E402
 from tpukit.devices.runtime import tpu_runtime  # noqa: E402
+from tpukit.jobs.doctor import sum_over_replicas  # noqa: E402
 
 
 def programs(runtime, flags):
@@ -30,4 +31,5 @@ def programs(runtime, flags):
 
 if __name__ == "__main__":
     runtime = tpu_runtime(tpu_strategy(), "v3")
+    check_program(sum_over_replicas(runtime.strategy).get_concrete_function())
     print(json.dumps([programs(runtime, flags) for flags in json.loads(sys.argv[1])]))

@@ -5,6 +5,7 @@ import importlib.metadata
 import importlib.util
 import os
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from tpukit import storage
 from tpukit.config import Config
@@ -105,20 +106,30 @@ def _compute(device: str, pod: str | None) -> str:
     runtime = connect(device, pod)
     strategy, replicas = runtime.strategy, runtime.accelerator.replicas
 
-    def on_replica() -> tf.Tensor:
-        context = tf.distribute.get_replica_context()
-        own = tf.fill([8, 8], tf.cast(context.replica_id_in_sync_group + 1, tf.float32))
-        return context.all_reduce("SUM", tf.reduce_mean(own @ tf.eye(8)))
-
     remedy = "Stop any other process that holds the device, or recreate the VM."
     try:
-        results = tf.function(lambda: strategy.run(on_replica), autograph=False)()
+        results = sum_over_replicas(strategy)()
         sums = {float(each) for each in strategy.experimental_local_results(results)}
     except tf.errors.OpError as error:
         raise TpukitError(f"{error.message.strip().splitlines()[-1]}\n{remedy}") from None
     if sums != {replicas * (replicas + 1) / 2}:
         raise TpukitError(f"The replicas gave the wrong sums: {sorted(sums)}.\n{remedy}")
     return f"right on {runtime.describe()}"
+
+
+def sum_over_replicas(strategy: Any) -> Any:
+    """A function in which replica n multiplies matrices to get n + 1, and all add those up."""
+    import tensorflow as tf
+
+    def on_replica() -> tf.Tensor:
+        context = tf.distribute.get_replica_context()
+        own = tf.fill([8, 8], tf.cast(context.replica_id_in_sync_group + 1, tf.float32))
+        return context.all_reduce("SUM", tf.reduce_mean(own @ tf.eye(8)))
+
+    def check() -> Any:
+        return strategy.run(on_replica)
+
+    return tf.function(check, autograph=False)
 
 
 def _read(files: str) -> str:

@@ -146,8 +146,12 @@ class InferenceStep(Step):
     @functools.cached_property
     def run(self) -> Any:
         """`run(packed)` makes one pass on each replica."""
-        infer = self.compiled(self._infer)
-        return _function(lambda packed: self.runtime.strategy.run(infer, (packed,)))
+        on_replica = self.compiled(self._infer)
+
+        def infer(packed: Tensors) -> Tensors:  # a TPU cannot name its program after a lambda
+            return self.runtime.strategy.run(on_replica, (packed,))
+
+        return _function(infer)
 
     def _infer(self, packed: Tensors) -> Tensors:
         rows = self.micro_batch(packed, 0)
