@@ -56,7 +56,7 @@ def test_a_mistake_gets_status_2_and_a_few_lines(base, capsys, flag, message):
 def test_later_flags_win_and_flags_survive_a_flagfile(tmp_path):
     config = Config.from_options(labels=["a, b", 'say "c"', "#d"], packing=False, run_name="a b=$c")
     path = tmp_path / "job.flags"
-    path.write_text("\n".join(["# a comment", *config.to_flags()]))
+    path.write_text("\r\n".join(["# a comment", *config.to_flags()]), encoding="utf-8-sig")
     assert flags.parse("train", ["--seed=1", f"--flagfile={path}"]) == config
     assert flags.parse("predict", [f"--flagfile={path}", "--packing"]).mechanics.packing
 

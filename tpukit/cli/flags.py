@@ -90,7 +90,9 @@ def parse(command: str, argv: list[str]) -> c.Config:
         define = flags.DEFINE_bool if _is_switch(name) else flags.DEFINE_string
         define(name, None, c.FIELDS[name].metadata["help"], flag_values=values)
     try:
-        _, *extra = values([command, *map(_with_local_flagfile, argv)])
+        lines = values.read_flags_from_files(list(map(_with_local_flagfile, argv)))
+        lines = [line.removeprefix("\ufeff") for line in lines]  # absl keeps a byte-order mark
+        _, *extra = values([command, *(line for line in lines if line and line[0] != "#")])
     except flags.UnrecognizedFlagError as error:
         raise UsageError(_not_accepted(error.flagname, command)) from None
     except (flags.Error, UnicodeDecodeError) as error:
