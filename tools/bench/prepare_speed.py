@@ -36,9 +36,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         corpus = Path(folder, "corpus.txt")
         corpus.write_text("\n".join(lines))
+        tokenizer.save_pretrained(folder)  # so that nobody waits for the Hub
+        transformers.AutoConfig.from_pretrained(generated.MODEL).save_pretrained(folder)
+        tpukit.prepare(model=folder, data={"text": lines[:9]}, output_dir=f"{folder}/warm")
 
         def prepare() -> None:
-            tpukit.prepare(model=generated.MODEL, input_files=corpus, output_dir=f"{folder}/out")
+            tpukit.prepare(model=folder, input_files=corpus, output_dir=f"{folder}/out")
 
         def batch_call() -> None:
             for batch in batches:

@@ -1,6 +1,7 @@
 """Streams an input through a task's encoding into a folder of shards, with the manifest last."""
 
 import dataclasses
+import gc
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -77,7 +78,12 @@ def write_records(
                 reported = time.monotonic()
 
     stream = shards.shuffled(records(), scratch) if request.shuffled else records()
-    written = shards.write_shards(stream, folder)
+    # Millions of short lists make the collector sweep every imported module again and again.
+    gc.freeze()
+    try:
+        written = shards.write_shards(stream, folder)
+    finally:
+        gc.unfreeze()
     if not written:
         reason = "all of them are marked as unlabelled" if counts["unlabelled"] else "it is empty"
         raise UsageError(f"{source.name} has no examples to use: {reason}.")
