@@ -51,7 +51,9 @@ def test_save_steps_and_a_finished_run(tmp_path):
         fit(other)
 
 
-def test_signals_have_their_usual_effect_after_fit_has_failed(tmp_path):
+def test_signals_have_their_usual_effect_after_fit_has_failed(tmp_path, request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's & ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     fail = keras.callbacks.LambdaCallback(on_epoch_begin=lambda *_: 1 / 0)
     checkpoint = Checkpoint(tmp_path)
     with pytest.raises(ZeroDivisionError):

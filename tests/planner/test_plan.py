@@ -85,7 +85,9 @@ def test_more_passes_are_preferred_to_recompute_until_they_cost_more(model):
     assert (roomy["recompute"], roomy["relative_flops"]) == ("none", 1)
     assert roomy["micro_batch_size"] * roomy["accumulation_steps"] == 16
     assert all(each["relative_time"] >= roomy["relative_time"] for each in roomy["alternatives"])
-    tight = tpukit.plan(model=model("large"), accelerator="h100", device_memory_gib=7.5)
+    tight = tpukit.plan(
+        model=model("large"), accelerator="v6e-8", device_memory_gib=7, batch_size=128
+    )
     assert tight["fits"] and tight["recompute"] != "none"
 
 

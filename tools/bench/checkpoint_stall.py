@@ -31,10 +31,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         store = CheckpointStore(folder, limit=1)
         for step in range(5):
-            started = time.perf_counter()
-            arrays = [variable.numpy() for variable in state.values()]
-            copies.append(time.perf_counter() - started)
-            del arrays
+            for _ in range(2):  # the first pays for fresh pages, which the save would not
+                started = time.perf_counter()
+                arrays = [variable.numpy() for variable in state.values()]
+                seconds = time.perf_counter() - started
+                del arrays
+            copies.append(seconds)
 
             started = time.perf_counter()
             store.save(step, state, {}, keep=None)
