@@ -98,10 +98,10 @@ def _choose(planner: Planner) -> Candidate:
     plan = planner.choose()
     if plan.fits:
         return plan
-    automatic = planner.freed("micro_batch_size", "recompute").choose()
     if planner.device.kind != "cpu":
         say("The estimate is over the device's memory. Trying anyway.")
         return plan
+    automatic = planner.freed("micro_batch_size", "recompute").choose()
     if not automatic.fits:
         raise OutOfMemoryError(report.nothing_fits(planner, automatic))
     say(

@@ -14,7 +14,7 @@ from tpukit.devices import host, table
 from tpukit.devices.table import GIB, Accelerator
 from tpukit.errors import UsageError
 from tpukit.jobs.job import Input, Job
-from tpukit.planner import report, speed
+from tpukit.planner import report
 from tpukit.planner.search import Candidate, Planner
 from tpukit.tasks import Task
 
@@ -39,6 +39,8 @@ def plan(config: Config, train_data: Any = None) -> dict[str, Any]:
     sample = _sample(job, job.find("train_files", train_data)) if has_data else None
     task, planner = planner_for(job, sample)
     chosen = planner.choose()
+    candidates = planner.freed("micro_batch_size", "recompute").candidates()
+    fastest = candidates[0]
     examples = config.plan.num_examples
     if sample and sample.complete and not examples:
         examples = sample.lengths.total()
@@ -49,7 +51,7 @@ def plan(config: Config, train_data: Any = None) -> dict[str, Any]:
     state = 3 * 4 * planner.model.trained_parameters  # copied to the host for each checkpoint
     shuffle = 4 * SHUFFLE_SHARDS * SHARD_BYTES  # two groups of shards, as strings and as tensors
     result = {
-        **_describe(chosen, planner),
+        **_describe(chosen, fastest),
         "model": job.source.location,
         "parameters": planner.model.parameters,
         "task": task.name,
@@ -65,18 +67,18 @@ def plan(config: Config, train_data: Any = None) -> dict[str, Any]:
             name: round(size / GIB, 3)
             for name, size in {**vars(chosen.memory), "headroom": chosen.memory.headroom}.items()
         },
-        "alternatives": [_describe(each, planner) for each in _alternatives(planner, chosen)],
+        "alternatives": [_describe(each, fastest) for each in _alternatives(candidates, chosen)],
         "host_gib": round(_PROCESS_GIB + (state + shuffle) / GIB, 1),
         "examples": examples,
         "updates": steps,
         "seconds_per_update": seconds if device.known_speed else None,
         "seconds": seconds * steps if device.known_speed and steps else None,
         "assumed_efficiency": ASSUMED_EFFICIENCY,
-        "data": _describe_data(sample, planner) if sample else None,
+        "data": _describe_data(sample, planner, chosen) if sample else None,
     }
     if not chosen.fits:
         nearest = _nearest_fit(planner)
-        result["nearest_fit"] = _describe(nearest, planner) if nearest.fits else None
+        result["nearest_fit"] = _describe(nearest, fastest) if nearest.fits else None
         result["advice"] = None if nearest.fits else report.nothing_fits(planner, nearest)
     return result
 
@@ -132,8 +134,7 @@ def _sample(job: Job, found: Input) -> Sample:
     return sample
 
 
-def _describe(candidate: Candidate, planner: Planner) -> dict[str, Any]:
-    fastest = planner.freed("micro_batch_size", "recompute").candidates()[0]
+def _describe(candidate: Candidate, fastest: Candidate) -> dict[str, Any]:
     layout = candidate.layout
     return {
         "fits": candidate.fits,
@@ -148,9 +149,8 @@ def _describe(candidate: Candidate, planner: Planner) -> dict[str, Any]:
     }
 
 
-def _alternatives(planner: Planner, chosen: Candidate) -> list[Candidate]:
+def _alternatives(candidates: list[Candidate], chosen: Candidate) -> list[Candidate]:
     """The best of each recompute policy, the whole batch in one pass, and the least memory."""
-    candidates = planner.freed("micro_batch_size", "recompute").candidates()
     groups = [
         *(
             [c for c in candidates if c.fits and c.layout.recompute == p]
@@ -170,9 +170,8 @@ def _nearest_fit(planner: Planner) -> Candidate:
     return next((choice for choice in choices if choice.fits), choices[-1])
 
 
-def _describe_data(sample: Sample, planner: Planner) -> dict[str, Any]:
-    layout, examples = planner.choose().layout, sample.lengths.total()
-    packed = speed.work(planner.model, layout, planner.workload, planner.device)
+def _describe_data(sample: Sample, planner: Planner, chosen: Candidate) -> dict[str, Any]:
+    layout, packed, examples = chosen.layout, chosen.work, sample.lengths.total()
     longer = {
         limit: sum(n for length, n in sample.lengths.items() if length > limit) / examples
         for limit in (64, 128, 256, 384)
