@@ -51,6 +51,7 @@ setup(
             "datasets",
             "gcp-storage-emulator",
             "hypothesis",
+            "matplotlib",
             "mypy",
             "pandas",
             "pytest",

@@ -1,0 +1,120 @@
+"""Times tpukit and its peers in turn on the CPU, and checks that they compute the same.
+
+    python -m tools.bench.race DATA_FOLDER [CASE ...] [--interface=python] [--chart=FILE.svg]
+
+Training is timed after its first epoch, and `evaluate` and `predict` as whole processes. The exit
+status is 1 if a peer's losses or answers differ from tpukit's.
+"""
+
+import argparse
+import dataclasses
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import transformers
+
+from tools.bench.race import cases, chart
+from tools.bench.race.cases import CASES, Setup
+from tools.bench.race.job import Job, Result
+from tpukit.devices import host
+
+OURS = "tpukit"
+LOSS_TOLERANCE = 0.03  # of the first loss; bfloat16 rounds differently on each side
+LEAST_AGREEMENT = 0.97
+
+
+def commands(options: argparse.Namespace) -> dict[str, list[str]]:
+    def module(python: str, name: str, *arguments: str) -> list[str]:
+        return [python, "-m", f"tools.bench.race.{name}", *arguments]
+
+    return {
+        OURS: module(sys.executable, "ours", options.interface),
+        cases.TUNED: module(sys.executable, "pytorch_training", "tuned"),
+        cases.DEFAULTS: module(sys.executable, "pytorch_training", "defaults"),
+        cases.SORTED: module(sys.executable, "pytorch_inference"),
+        cases.SCRIPT: module(options.legacy_python, "tf_script"),
+    }
+
+
+def run(command: list[str], job: Job) -> Result:
+    started = time.perf_counter()
+    request = json.dumps(dataclasses.asdict(job))
+    done = subprocess.run(command, input=request, capture_output=True, text=True)
+    seconds = time.perf_counter() - started
+    if done.returncode:
+        sys.exit(done.stderr)
+    result = Result(**json.loads(done.stdout.splitlines()[-1]))
+    if job.command == "train":
+        return result
+    return dataclasses.replace(result, speeds=[len(job.rows()) / seconds])
+
+
+def compare(ours: Result, theirs: Result) -> tuple[bool, str]:
+    if ours.predictions:
+        pairs = zip(ours.predictions, theirs.predictions, strict=True)
+        share = statistics.mean(mine == other for mine, other in pairs)
+        return share >= LEAST_AGREEMENT, f"{share:.1%} of answers agree"
+    same = np.allclose(ours.losses, theirs.losses, 0, LOSS_TOLERANCE * ours.losses[0])
+    return same, f"loss {theirs.losses[-1]:.4f} against {ours.losses[-1]:.4f}"
+
+
+def race(name: str, options: argparse.Namespace) -> tuple[dict[str, list[float]], bool]:
+    """Each contender's speeds, and whether all of them computed the same."""
+    case, programs = CASES[name], commands(options)
+    speeds: dict[str, list[float]] = {contender: [] for contender in (OURS, *case.peers)}
+    with tempfile.TemporaryDirectory() as folder:
+        setup = Setup(case, options.data, Path(folder))
+        for _ in range(options.rounds):
+            results = {each: run(programs[each], setup.timed(each)) for each in speeds}
+            for contender, result in results.items():
+                speeds[contender] += result.speeds
+        if case.command == "train":
+            job = setup.repeatable()
+            results = {contender: run(programs[contender], job) for contender in speeds}
+
+    unit = "tokens/s" if case.command == "train" else "inputs/s"
+    ours, all_same = speeds[OURS], True
+    print(f"\n{name}\n  {OURS:18}{statistics.harmonic_mean(ours):8,.1f} {unit}")
+    for peer in case.peers:
+        theirs = speeds[peer]
+        ratio = statistics.harmonic_mean(ours) / statistics.harmonic_mean(theirs)
+        same, evidence = compare(results[OURS], results[peer])
+        all_same &= same
+        print(
+            f"  {peer:18}{statistics.harmonic_mean(theirs):8,.1f} {unit}   tpukit is {ratio:.2f}x "
+            f"({min(ours) / max(theirs):.2f} to {max(ours) / min(theirs):.2f})   "
+            f"{evidence}{'' if same else '   DIFFERENT'}",
+            flush=True,
+        )
+    return speeds, all_same
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="holds sst2/, mrpc/, wnut17/, xquad/, wikitext2/")
+    parser.add_argument("cases", nargs="*", help=f"all by default: {', '.join(CASES)}")
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--interface", choices=("command", "python"), default="command")
+    parser.add_argument("--legacy_python", default=".venv-legacy/bin/python")
+    parser.add_argument("--chart", type=Path)
+    options = parser.parse_args()
+    if unknown := set(options.cases) - CASES.keys():
+        parser.error(f"there is no case {min(unknown)}")
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+
+    print(f"This CPU's fastest precision is {host.cpu().precision}.")
+    outcomes = {name: race(name, options) for name in options.cases or CASES}
+    if options.chart:
+        chart.draw({name: speeds for name, (speeds, _) in outcomes.items()}, OURS, options.chart)
+    return 0 if all(same for _, same in outcomes.values()) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

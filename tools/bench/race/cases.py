@@ -1,0 +1,107 @@
+"""The races, and the files that each needs."""
+
+import dataclasses
+import json
+from pathlib import Path
+
+import torch
+import transformers
+
+from tools.bench.race import samples
+from tools.bench.race.job import Job, Row
+from tools.bench.race.pytorch_tasks import HEADS
+from tpukit.devices import host
+
+DISTILBERT = "distilbert/distilbert-base-uncased"
+SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+ENTITIES = "dslim/bert-base-NER"
+ANSWERS = "distilbert/distilbert-base-cased-distilled-squad"
+_NO_DROPOUT = dict.fromkeys(
+    ("dropout", "attention_dropout", "seq_classif_dropout", "qa_dropout"), 0
+)
+
+TUNED, DEFAULTS, SCRIPT = "PyTorch, tuned", "PyTorch, defaults", "TensorFlow script"
+SORTED = "PyTorch, sorted"
+SLOW = (DEFAULTS, SCRIPT)  # timed on the first few batches only
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    command: str
+    task: str
+    file: str
+    peers: tuple[str, ...]
+    batches: int | None = None  # in the sample; None for the whole file
+    model: str = DISTILBERT
+    length: int = 128
+    batch_size: int = 32
+
+
+CASES = {
+    "train-sst2": Case("train", "classification", "sst2/train.tsv", (TUNED, *SLOW), 24),
+    "train-mrpc": Case("train", "classification", "mrpc/train.tsv", (TUNED, *SLOW), 10),
+    "train-mlm": Case("train", "mlm", "wikitext2/valid.txt", (TUNED,), 3),
+    "train-tagging": Case("train", "tagging", "wnut17/wnut17train.conll", (TUNED,), 12),
+    "train-qa": Case("train", "qa", "xquad/xquad.en.json", (TUNED,), 6, length=384, batch_size=12),
+    "evaluate-small": Case(
+        "evaluate", "classification", "sst2/dev.tsv", (SORTED,), model=SENTIMENT
+    ),
+    "evaluate-large": Case(
+        "evaluate", "classification", "sst2/train.tsv", (SORTED,), 600, SENTIMENT
+    ),
+    "predict-small": Case("predict", "classification", "sst2/dev.tsv", (SORTED,), model=SENTIMENT),
+    "predict-large": Case(
+        "predict", "classification", "mrpc/train.tsv", (SORTED,), model=SENTIMENT
+    ),
+    "predict-tagging": Case(
+        "predict", "tagging", "wnut17/emerging.test.annotated", (SORTED,), model=ENTITIES
+    ),
+    "predict-qa": Case(
+        "predict", "qa", "xquad/xquad.en.json", (SORTED,), model=ANSWERS, length=384
+    ),
+}
+
+
+class Setup:
+    """Writes a case's sample, and for training the model that every contender starts from."""
+
+    def __init__(self, case: Case, data: Path, folder: Path) -> None:
+        self.case, self.folder = case, folder
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(case.model)
+        self.rows = everything = samples.read(data / case.file, case.task)
+        self.tags = sorted({tag for row in everything for tag in row.get("tags", ())})
+        if case.batches and case.task == "mlm":
+            tokens = case.batches * case.batch_size * case.length
+            self.rows = samples.opening(everything, self.tokenizer, tokens)
+        elif case.batches:
+            sizes = case.batches, case.batch_size
+            self.rows = samples.spread_evenly(everything, self.tokenizer, *sizes)
+        self.model = self._start("model") if case.command == "train" else case.model
+
+    def timed(self, contender: str) -> Job:
+        if contender in SLOW:
+            return self._job(self.rows[: 2 * self.case.batch_size], self.model, epochs=3)
+        return self._job(self.rows, self.model, epochs=3)
+
+    def repeatable(self) -> Job:
+        """One batch, again and again with no dropout: neither order nor chance enters its loss."""
+        rows = self.rows[: self.case.batch_size // 4]
+        if self.case.task == "mlm":
+            rows = [samples.masked(row, self.tokenizer, self.case.length) for row in rows]
+        return self._job(rows, self._start("repeatable", **_NO_DROPOUT), epochs=4)
+
+    def _job(self, rows: list[Row], model: str, epochs: int) -> Job:
+        case, file = self.case, self.folder / "rows.jsonl"
+        file.write_text("".join(json.dumps(row) + "\n" for row in rows))
+        settings = case.length, host.cpu().precision, case.batch_size, epochs
+        return Job(case.command, case.task, model, str(file), *settings)
+
+    def _start(self, name: str, **config: object) -> str:
+        if self.tags:
+            config["id2label"] = dict(enumerate(self.tags))
+            config["label2id"] = {tag: index for index, tag in enumerate(self.tags)}
+        torch.manual_seed(0)
+        model = getattr(transformers, HEADS[self.case.task]).from_pretrained(DISTILBERT, **config)
+        for part in (model, self.tokenizer):
+            part.save_pretrained(self.folder / name)
+        return str(self.folder / name)

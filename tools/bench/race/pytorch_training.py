@@ -1,0 +1,38 @@
+"""The Trainer's update as a bare loop: with its defaults, or tuned to 16 bits and like lengths."""
+
+import random
+import statistics
+import time
+
+import torch
+
+from tools.bench.race.job import Job, Result, serve
+from tools.bench.race.pytorch_tasks import Peer
+
+
+def train(job: Job, settings: str) -> Result:
+    peer, tuned = Peer(job), settings == "tuned"
+    model, batches = peer.model.train(), peer.batches(by_length=tuned)
+    optimizer = torch.optim.AdamW(model.parameters(), job.learning_rate, weight_decay=0, fused=True)
+    tokens = sum(len(example["input_ids"]) for example in peer.examples)
+
+    def update(batch: list[int]) -> float:
+        with torch.autocast("cpu", torch.bfloat16, tuned and job.precision == "bfloat16"):
+            loss = model(**peer.collate(batch)).loss
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss.item()
+
+    speeds, losses = [], []
+    for epoch in range(job.epochs):
+        random.Random(epoch).shuffle(batches)
+        started = time.perf_counter()
+        losses.append(statistics.mean(update(list(batch)) for batch in batches))
+        speeds.append(tokens / (time.perf_counter() - started))
+    return Result(speeds[1:], losses)
+
+
+if __name__ == "__main__":
+    serve(train)
