@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from tpukit.models import kernels
 from tpukit.models.layers import Layer, Linear, Mode, Norm, Table
+from tpukit.models.places import Places
 from tpukit.models.recompute import recomputed
 from tpukit.models.spec import ModelSpec
 
@@ -30,11 +31,12 @@ class Embeddings(Layer):
             self.token_type = Table("token_type", spec.type_vocab_size, spec.hidden_size)
         self.norm = Norm("norm", spec.hidden_size)
 
-    def call(self, rows: Rows, mode: Mode) -> tf.Tensor:
+    def call(self, rows: Rows, tokens: Places, mode: Mode) -> tf.Tensor:
         spec = self.spec
-        x = self.word(rows["input_ids"]) + self.position(rows["position_ids"] + spec.first_position)
+        x = self.word(tokens.squeeze(rows["input_ids"]))
+        x += self.position(tokens.squeeze(rows["position_ids"]) + spec.first_position)
         if spec.type_vocab_size:
-            x += self.token_type(rows["token_type_ids"])
+            x += self.token_type(tokens.squeeze(rows["token_type_ids"]))
         return mode.apply(
             kernels.norm_and_drop,
             *(x, self.norm.gamma, self.norm.beta, *mode.keys(place=0, number=1)),
@@ -58,27 +60,29 @@ class Block(Layer):
         self.contract = Linear("contract", spec.intermediate_size, width, lora_rank)
         self.output_norm = Norm("output_norm", width)
 
-    def call(self, x: tf.Tensor, rows: Rows, picked: bool, mode: Mode) -> tf.Tensor:
-        """If `picked`, computes outputs only at the positions in `rows["picks"]`."""
+    def call(
+        self, x: tf.Tensor, tokens: Places, askers: Places, picks: tf.Tensor | None, mode: Mode
+    ) -> tf.Tensor:
+        """The outputs at `askers`: the tokens themselves, or the slots that have these `picks`."""
         spec, width = self.spec, self.spec.hidden_size
         weights_key, attention_key, output_key = mode.keys(place=self.index + 1, number=3)
         size = width // spec.heads
         split = functools.partial(mode.apply, kernels.split_heads, heads=spec.heads, size=size)
 
-        examples = rows["example_ids"]
-        askers = rows["slot_examples"] if picked else examples
-        if picked:
-            everywhere, sizes = x, [width, 2 * width]
-            x = tf.matmul(tf.one_hot(rows["picks"], tf.shape(x)[1], dtype=x.dtype), x)
-            parts = self.qkv.in_parts([x, everywhere], sizes)
-            (query,), (key, value) = map(split, parts, tf.split(self.qkv.bias, sizes))
+        if picks is None:
+            query, key, value = split(tokens.spread(self.qkv(x)), self.qkv.bias)
         else:
-            query, key, value = split(self.qkv(x), self.qkv.bias)
+            everywhere, rows, sizes = x, tokens.spread(x), [width, 2 * width]
+            x = askers.squeeze(tf.matmul(tf.one_hot(picks, tf.shape(rows)[1], dtype=x.dtype), rows))
+            asking, answering = self.qkv.in_parts([x, everywhere], sizes)
+            parts = askers.spread(asking), tokens.spread(answering)
+            (query,), (key, value) = map(split, parts, tf.split(self.qkv.bias, sizes))
 
         def attend(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
             weights = mode.apply(
                 kernels.attention_weights,
-                *(tf.matmul(query, key, transpose_b=True), askers, examples, weights_key),
+                tf.matmul(query, key, transpose_b=True),
+                *(askers.examples, tokens.examples, weights_key),
                 scale=size**-0.5,
                 rate=spec.attention_dropout,
             )
@@ -88,7 +92,8 @@ class Block(Layer):
             context = recomputed(attend, query, key, value)
         else:
             context = attend(query, key, value)
-        context = tf.reshape(tf.transpose(context, [0, 2, 1, 3]), tf.shape(x))
+        context = tf.transpose(context, [0, 2, 1, 3])
+        context = askers.squeeze(tf.reshape(context, [*tf.unstack(tf.shape(context)[:2]), width]))
 
         if not spec.family.drops_attention_output:
             attention_key = None
@@ -121,9 +126,12 @@ class Encoder(Layer):
 
     def call(self, rows: Rows, mode: Mode) -> tf.Tensor:
         """Hidden states at the positions in `rows["picks"]`, or without that, at all of them."""
-        x = self.embeddings(rows, mode=mode)
+        askers = tokens = Places(rows["example_ids"], mode.compact)
+        x = self.embeddings(rows, tokens=tokens, mode=mode)
         for block in self.blocks:
-            picked = "picks" in rows and block is self.blocks[-1]
-            run = functools.partial(block, rows=rows, picked=picked, mode=mode)
+            picks = rows.get("picks") if block is self.blocks[-1] else None
+            if picks is not None:
+                askers = Places(rows["slot_examples"], mode.compact)
+            run = functools.partial(block, tokens=tokens, askers=askers, picks=picks, mode=mode)
             x = recomputed(run, x) if mode.recompute == "full" else run(x)
-        return x
+        return askers.spread(x)

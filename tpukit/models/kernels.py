@@ -10,7 +10,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 _ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
-    "gelu": tf.nn.gelu,
+    "gelu": lambda x: x * (0.5 + 0.5 * tf.math.erf(x * 0.5**0.5)),  # tf.nn.gelu's erfc is slower
     "gelu_new": functools.partial(tf.nn.gelu, approximate=True),
     "gelu_pytorch_tanh": functools.partial(tf.nn.gelu, approximate=True),
     "relu": tf.nn.relu,
@@ -29,11 +29,12 @@ def dropout(x: tf.Tensor, key: tf.Tensor | None, rate: float) -> tf.Tensor:
         return x
     shape = tf.shape(x)
     lines = tf.reshape(tf.range(tf.reduce_prod(shape[:-1])), shape[:-1])
-    bits = tf.cast(lines[..., None] * shape[-1] + tf.range(shape[-1]), tf.uint32)
-    for word, multiplier, shift in ((key[0], 0x9E3779B1, 16), (key[1], 0x21F0AAAD, 15)):
-        bits = tf.bitwise.bitwise_xor(bits, word) * tf.constant(multiplier, tf.uint32)
-        bits = tf.bitwise.bitwise_xor(bits, tf.bitwise.right_shift(bits, shift))
-    keep = bits * tf.constant(0x735A2D97, tf.uint32) >= tf.constant(int(rate * 2**32), tf.uint32)
+    # The key comes in before the broadcast, or the indices would be stored as a constant.
+    starts = tf.cast(lines * shape[-1], tf.uint32) + key[0]
+    bits = (starts[..., None] + tf.cast(tf.range(shape[-1]), tf.uint32)) * _word(0x9E3779B1)
+    bits = (bits ^ tf.bitwise.right_shift(bits, 16) ^ key[1]) * _word(0x21F0AAAD)
+    bits ^= tf.bitwise.right_shift(bits, 15)
+    keep = bits * _word(0x735A2D97) >= _word(int(rate * 2**32))
     return tf.where(keep, x * (1 / (1 - rate)), 0.0)
 
 
@@ -78,7 +79,9 @@ def activate(x: tf.Tensor, bias: tf.Tensor, *, name: str) -> tf.Tensor:
 def split_heads(x: tf.Tensor, bias: tf.Tensor, *, heads: int, size: int) -> list[tf.Tensor]:
     """[rows, length, n * heads * size] to n tensors of [rows, heads, length, size]."""
     rows, length, _ = tf.unstack(tf.shape(x))
-    parts = tf.split(tf.cast(_wide(x) + bias, x.dtype), x.shape[-1] // (heads * size), axis=-1)
+    number = x.shape[-1] // (heads * size)
+    pairs = zip(tf.split(x, number, axis=-1), tf.split(bias, number), strict=True)
+    parts = (tf.cast(_wide(part) + own, x.dtype) for part, own in pairs)
     return [tf.transpose(tf.reshape(p, [rows, length, heads, size]), [0, 2, 1, 3]) for p in parts]
 
 
@@ -99,3 +102,7 @@ def attention_weights(
 
 def _wide(x: tf.Tensor) -> tf.Tensor:
     return tf.cast(x, tf.float32)
+
+
+def _word(number: int) -> tf.Tensor:
+    return tf.constant(number, tf.uint32)

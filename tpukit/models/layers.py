@@ -16,7 +16,8 @@ class Mode:
 
     seed: tf.Tensor | None = None  # two integers that fix every dropout mask; None: no dropout
     recompute: str = "none"
-    fuse: bool = False
+    fuse: bool = False  # whether each kernel is compiled by itself
+    compact: bool = False  # whether dense layers skip the padding, at the price of dynamic shapes
 
     def apply(self, kernel: Function, *inputs: Any, **constants: Any) -> Any:
         inputs = tuple(None if x is None else tf.convert_to_tensor(x) for x in inputs)

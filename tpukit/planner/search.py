@@ -98,7 +98,8 @@ class Planner:
         else:
             slots = {least}
         slots = {max(number, least) for number in slots}
-        for number in sorted({min(n if n <= 4 else round_up(n, 8), length) for n in slots}):
+        tile = 4 if device.kind == "cpu" else 8
+        for number in sorted({min(n if n <= 4 else round_up(n, tile), length) for n in slots}):
             yield Layout(
                 *(self.batch_size, device.replicas, length, number),
                 micro_batch_size=1,

@@ -1,7 +1,7 @@
 """The compiled steps: an update over packed rows, and a forward pass for evaluation.
 
 On a TPU an update is one XLA program. On a GPU the passes are, and the all-reduce stays outside. On
-a CPU a pass has only as many rows as are in use, with oneDNN's matmuls between fused kernels.
+a CPU a pass has only the rows and tokens in use, with oneDNN's matmuls between fused kernels.
 """
 
 import dataclasses
@@ -14,6 +14,7 @@ import tensorflow as tf
 from tpukit.devices.runtime import Runtime
 from tpukit.models.layers import Mode
 from tpukit.models.network import Network
+from tpukit.models.places import compact_size
 from tpukit.models.spec import SPAN
 from tpukit.planner.layout import Layout
 from tpukit.tasks.base import Task
@@ -47,10 +48,11 @@ class Step:
         """The logits, and sums over these rows. The loss is a sum, so passes simply add up."""
         wide = self.network.spec.hidden_size >= _NARROWEST_FUSED
         fuse = self.kind == "cpu" and self.runtime.has_xla and wide
+        compact = self.kind == "cpu" and self.layout.packing
         inputs = {name: x for name, x in rows.items() if name != "labels"}
         if self.task.head == SPAN:  # it scores every token, so the slots are the row itself
             del inputs["picks"]
-        logits = self.network(inputs, mode=dataclasses.replace(mode, fuse=fuse))
+        logits = self.network(inputs, mode=dataclasses.replace(mode, fuse=fuse, compact=compact))
         losses, weights = self.task.loss(logits, rows)
         weights *= emphasis * tf.cast(rows["slot_examples"] > 0, tf.float32)
         real = tf.cast(rows["example_ids"] > 0, tf.float32)
@@ -59,7 +61,7 @@ class Step:
             "weight": tf.reduce_sum(weights),
             "examples": tf.reduce_sum(real * tf.cast(rows["position_ids"] == 0, tf.float32)),
             "tokens": tf.reduce_sum(real),
-            "computed_tokens": tf.cast(tf.size(real), tf.float32),
+            "computed_tokens": tf.cast(compact_size(real) if compact else tf.size(real), tf.float32),
         }
 
     def micro_batch(self, packed: Tensors, index: tf.Tensor | int) -> Tensors:

@@ -1,0 +1,57 @@
+"""Takes the padding out of rows for the layers that work token by token, and puts it back."""
+
+from collections.abc import Callable
+
+import tensorflow as tf
+
+
+class Places:
+    """The tokens or the slots of some rows. `examples` is [rows, places], and 0 where unused.
+
+    Only attention needs rows. If `compact`, the rest of a block sees the used places as one long
+    row. Its length then depends on the data, so this is not for a device that needs static shapes.
+    """
+
+    def __init__(self, examples: tf.Tensor, compact: bool) -> None:
+        self.examples, self._compact = examples, compact
+        if compact:
+            used = tf.reshape(examples > 0, [-1])
+            size = compact_size(examples)
+            found = tf.cast(tf.where(used)[:, 0], tf.int32)
+            # Each gives the other side's index of a place, or one past the end if it has none.
+            self._in_rows = tf.pad(found, [[0, size - tf.size(found)]], "CONSTANT", tf.size(used))
+            self._in_line = tf.where(used, tf.cumsum(tf.cast(used, tf.int32)) - 1, size)
+
+    def squeeze(self, x: tf.Tensor) -> tf.Tensor:
+        """[rows, places, ...] to [1, used places, ...]."""
+        if not self._compact:
+            return x
+        return tf.expand_dims(_move(x, self._in_rows, self._in_line), 0)
+
+    def spread(self, x: tf.Tensor) -> tf.Tensor:
+        """The reverse of `squeeze`. Unused places hold values that mean nothing."""
+        if not self._compact:
+            return x
+        places = self.examples.shape[1]
+        return tf.reshape(_move(x, self._in_line, self._in_rows), [-1, places, *x.shape[2:]])
+
+
+def compact_size(examples: tf.Tensor) -> tf.Tensor:
+    """The number of used places, rounded up so that kernels are compiled for only a few sizes."""
+    sizes = [32, 64, 128, *range(256, 1024, 32), *range(1024, 2048, 64), *range(2048, 8193, 128)]
+    used = tf.math.count_nonzero(examples, dtype=tf.int32)
+    enough = tf.where(used <= sizes, sizes, tf.maximum(tf.size(examples), sizes[-1]))
+    return tf.reduce_min(enough)
+
+
+def _move(x: tf.Tensor, sources: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+    """No used place is read twice, so the gradient is a gather too, and not a scatter."""
+
+    @tf.custom_gradient
+    def move(lines: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+        def backward(upstream: tf.Tensor) -> tf.Tensor:
+            return tf.gather(tf.concat([upstream, tf.zeros_like(upstream[:1])], 0), targets)
+
+        return tf.gather(lines, tf.minimum(sources, tf.shape(lines)[0] - 1)), backward
+
+    return move(tf.reshape(x, [-1, *x.shape[2:]]))
