@@ -16,7 +16,7 @@ setup(
     python_requires=">=3.10",
     packages=find_packages(include=["tpukit", "tpukit.*"]),
     package_data={"tpukit": ["py.typed"]},
-    entry_points={"console_scripts": ["tpukit = tpukit.cli.main:main"]},
+    entry_points={"console_scripts": ["tpukit = tpukit.cli.main:run"]},
     install_requires=[
         "absl-py>=2.1",
         "filelock>=3.13",

@@ -1,5 +1,3 @@
-import sys
+from tpukit.cli.main import run
 
-from tpukit.cli.main import main
-
-sys.exit(main())
+run()

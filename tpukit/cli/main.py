@@ -1,10 +1,12 @@
 """The `tpukit` command: runs one job, prints its result, and turns failures into exit statuses."""
 
+import gc
 import json
 import os
 import signal
 import sys
 from collections.abc import Callable
+from typing import NoReturn
 
 import tpukit
 from tpukit.cli import flags
@@ -13,6 +15,14 @@ from tpukit.console import say
 from tpukit.errors import TpukitError, UsageError
 
 _HELP = {"--help", "-h", "--helpfull", "--helpshort"}
+
+
+def run() -> NoReturn:
+    """`main` as a whole process. Sweeping TensorFlow's modules for garbage would cost it 2 s."""
+    gc.set_threshold(50_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)
 
 
 def main(argv: list[str] | None = None) -> int:

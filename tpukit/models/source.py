@@ -15,6 +15,9 @@ class ModelSource:
     revision: str | None
     cache_dir: str
     flag: str = "model"
+    _downloads: dict[str, str | None] = dataclasses.field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     def __str__(self) -> str:
         return f"--{self.flag}={self.location}"
@@ -27,7 +30,9 @@ class ModelSource:
     def fetch(self, name: str) -> str | None:
         """A local copy of the file `name`, or None if the model has no such file."""
         if self.on_hub:
-            return self._download(name)
+            if name not in self._downloads:  # even a cached file takes a round trip
+                self._downloads[name] = self._download(name)
+            return self._downloads[name]
         path = storage.join(self.location, name)
         if storage.exists(path):
             return storage.local_copy(path, self.cache_dir)

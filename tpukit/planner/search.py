@@ -15,7 +15,7 @@ from tpukit.planner.workload import Workload
 # A larger pass is no faster on a CPU, and its memory is taken from other programs. Twice as much
 # is allowed if it makes a single pass, which needs no gradient sums.
 _CPU_PASS_TOKENS = 2048
-_INFERENCE_PASS_TOKENS = {"cpu": _CPU_PASS_TOKENS, "gpu": 4096, "tpu": 4096}
+_INFERENCE_PASS_TOKENS = 4096
 _INFERENCE_WINDOW = 1024  # examples that are packed together
 
 
@@ -75,7 +75,7 @@ class Planner:
         )
         rows = self.mechanics.micro_batch_size
         if rows == "auto":
-            rows = max(1, _INFERENCE_PASS_TOKENS[self.device.kind] // base.row_length)
+            rows = max(1, _INFERENCE_PASS_TOKENS // base.row_length)
         return dataclasses.replace(base, micro_batch_size=min(rows, base.max_rows))
 
     @property
