@@ -2,8 +2,9 @@
 
     python -m tools.bench.race DATA_FOLDER [CASE ...] [--interface=python] [--chart=FILE.svg]
 
-Training is timed after its first epoch, and `evaluate` and `predict` as whole processes. The exit
-status is 1 if a peer's losses or answers differ from tpukit's.
+Training on a sample is timed once it is warm. The other cases are timed as whole processes or, with
+--interface=python, from after the imports. The exit status is 1 if a peer's losses or answers
+differ from tpukit's.
 """
 
 import argparse
@@ -42,7 +43,7 @@ def commands(options: argparse.Namespace) -> dict[str, list[str]]:
     }
 
 
-def run(command: list[str], job: Job) -> Result:
+def run(command: list[str], job: Job, with_imports: bool = True) -> Result:
     started = time.perf_counter()
     request = json.dumps(dataclasses.asdict(job))
     done = subprocess.run(command, input=request, capture_output=True, text=True)
@@ -50,8 +51,9 @@ def run(command: list[str], job: Job) -> Result:
     if done.returncode:
         sys.exit(done.stderr)
     result = Result(**json.loads(done.stdout.splitlines()[-1]))
-    if job.command == "train":
+    if job.steady:
         return result
+    seconds = seconds if with_imports else result.seconds
     return dataclasses.replace(result, speeds=[len(job.rows()) / seconds])
 
 
@@ -66,19 +68,19 @@ def compare(ours: Result, theirs: Result) -> tuple[bool, str]:
 
 def race(name: str, options: argparse.Namespace) -> tuple[dict[str, list[float]], bool]:
     """Each contender's speeds, and whether all of them computed the same."""
-    case, programs = CASES[name], commands(options)
+    case, programs, whole = CASES[name], commands(options), options.interface == "command"
     speeds: dict[str, list[float]] = {contender: [] for contender in (OURS, *case.peers)}
     with tempfile.TemporaryDirectory() as folder:
         setup = Setup(case, options.data, Path(folder))
         for _ in range(options.rounds):
-            results = {each: run(programs[each], setup.timed(each)) for each in speeds}
+            results = {each: run(programs[each], setup.timed(each), whole) for each in speeds}
             for contender, result in results.items():
                 speeds[contender] += result.speeds
         if case.command == "train":
             job = setup.repeatable()
             results = {contender: run(programs[contender], job) for contender in speeds}
 
-    unit = "tokens/s" if case.command == "train" else "inputs/s"
+    unit = "tokens/s" if case.steady else "inputs/s"
     ours, all_same = speeds[OURS], True
     print(f"\n{name}\n  {OURS:18}{statistics.harmonic_mean(ours):8,.1f} {unit}")
     for peer in case.peers:

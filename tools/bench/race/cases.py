@@ -36,6 +36,11 @@ class Case:
     length: int = 128
     batch_size: int = 32
 
+    @property
+    def steady(self) -> bool:
+        """Training on a sample is timed once it is warm, and all else from start to end."""
+        return self.command == "train" and self.batches is not None
+
 
 CASES = {
     "train-sst2": Case("train", "classification", "sst2/train.tsv", (TUNED, *SLOW), 24),
@@ -43,6 +48,7 @@ CASES = {
     "train-mlm": Case("train", "mlm", "wikitext2/valid.txt", (TUNED,), 3),
     "train-tagging": Case("train", "tagging", "wnut17/wnut17train.conll", (TUNED,), 12),
     "train-qa": Case("train", "qa", "xquad/xquad.en.json", (TUNED,), 6, length=384, batch_size=12),
+    "train-whole": Case("train", "classification", "mrpc/train.tsv", (TUNED,)),
     "evaluate-small": Case(
         "evaluate", "classification", "sst2/dev.tsv", (SORTED,), model=SENTIMENT
     ),
@@ -79,9 +85,9 @@ class Setup:
         self.model = self._start("model") if case.command == "train" else case.model
 
     def timed(self, contender: str) -> Job:
-        if contender in SLOW:
-            return self._job(self.rows[: 2 * self.case.batch_size], self.model, epochs=3)
-        return self._job(self.rows, self.model, epochs=3)
+        rows = self.rows[: 2 * self.case.batch_size] if contender in SLOW else self.rows
+        job = self._job(rows, self.model, epochs=3 if self.case.steady else 1)
+        return dataclasses.replace(job, steady=self.case.steady)
 
     def repeatable(self) -> Job:
         """One batch, again and again with no dropout: neither order nor chance enters its loss."""

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,8 @@ class Job:
     """Attributes:
     command: "train", "evaluate" or "predict".
     file: JSON Lines, with the column names that both sides know.
-    epochs: The first one is not timed.
     precision: The fastest that this CPU computes natively.
+    steady: Whether to time training once it is warm, epoch by epoch.
     """
 
     command: str
@@ -27,6 +28,7 @@ class Job:
     precision: str
     batch_size: int = 32
     epochs: int = 3
+    steady: bool = False
     learning_rate: float = 2e-5
 
     def rows(self) -> list[Row]:
@@ -36,16 +38,19 @@ class Job:
 @dataclasses.dataclass(frozen=True)
 class Result:
     """Attributes:
-    speeds: Real tokens a second, in each timed epoch.
+    speeds: Real tokens a second, in each epoch but the first.
+    seconds: The time of the whole job, less its imports.
     losses: The mean loss of each epoch, or of the evaluation.
     """
 
     speeds: list[float] = dataclasses.field(default_factory=list)
     losses: list[float] = dataclasses.field(default_factory=list)
     predictions: list[Any] = dataclasses.field(default_factory=list)
+    seconds: float = 0.0
 
 
 def serve(contender: Callable[..., Result]) -> None:
     """Reads a job from stdin and prints its result. Any arguments go to the contender."""
-    result = contender(Job(**json.load(sys.stdin)), *sys.argv[1:])
-    print(json.dumps(dataclasses.asdict(result)))
+    job, started = Job(**json.load(sys.stdin)), time.perf_counter()
+    result = dataclasses.asdict(contender(job, *sys.argv[1:]))
+    print(json.dumps({**result, "seconds": time.perf_counter() - started}))
