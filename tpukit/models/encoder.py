@@ -34,9 +34,13 @@ class Embeddings(Layer):
     def call(self, rows: Rows, tokens: Places, mode: Mode) -> tf.Tensor:
         spec = self.spec
         x = self.word(tokens.squeeze(rows["input_ids"]))
-        x += self.position(tokens.squeeze(rows["position_ids"]) + spec.first_position)
+        length = rows["input_ids"].shape[1] or spec.max_length
+        reached = slice(spec.first_position, spec.first_position + length)
+        x += self.position.by_matmul(tokens.squeeze(rows["position_ids"]), reached, self.precision)
         if spec.type_vocab_size:
-            x += self.token_type(tokens.squeeze(rows["token_type_ids"]))
+            x += self.token_type.by_matmul(
+                tokens.squeeze(rows["token_type_ids"]), slice(None), "float32"
+            )
         return mode.apply(
             kernels.norm_and_drop,
             *(x, self.norm.gamma, self.norm.beta, *mode.keys(place=0, number=1)),

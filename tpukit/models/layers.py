@@ -86,11 +86,16 @@ class Table(Layer):
         self.embeddings = self.weight("embeddings", entries, width)
 
     def call(self, ids: tf.Tensor) -> tf.Tensor:
-        entries = self.embeddings.shape[0]
-        if entries > 16:
-            return tf.gather(self.embeddings.value, ids)
-        # The gradient of a gather is a scatter, which a TPU runs one token at a time.
-        return project(tf.one_hot(ids, entries), self.embeddings)
+        return tf.gather(self.embeddings.value, ids)
+
+    def by_matmul(self, ids: tf.Tensor, part: slice, dtype: str) -> tf.Tensor:
+        """Looks `ids` up in `part`, for a few entries that many tokens share.
+
+        The gradient of a gather is a scatter, which a TPU runs one token at a time.
+        """
+        entries = tf.convert_to_tensor(self.embeddings)[part]
+        chosen = tf.one_hot(ids, entries.shape[0], dtype=dtype)
+        return tf.cast(project(chosen, entries), tf.float32)
 
 
 def project(x: tf.Tensor, kernel: Any, transposed: bool = False) -> tf.Tensor:

@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tpukit.devices.table import Accelerator
 from tpukit.models.spec import MASKED_LM, SEQUENCE, Architecture
@@ -48,16 +49,22 @@ def work(model: Architecture, layout: Layout, workload: Workload, device: Accele
     if device.kind != "cpu":  # a compiled pass has one shape
         rows = passes * layout.micro_batch_size
     flops = rows * row_flops(model, layout.row_length, layout.slots, layout.recompute)
+    seconds = roofline(model, device, layout.precision, flops, passes)
+    return Work(*(float(values.mean()) for values in (passes, rows, flops, seconds)))
 
+
+def roofline(
+    model: Architecture, device: Accelerator, precision: str, flops: ArrayLike, passes: ArrayLike
+) -> np.ndarray:
+    """The seconds of an update that does `flops` in `passes`, and then runs the optimizer."""
     swept = model.parameters  # a pass touches only a few rows of an embedding table
     if model.head != MASKED_LM:
         swept -= model.spec.embedding_parameters
     trained = min(swept, model.trained_parameters)
-    traffic = passes * (_PASS_BYTES * trained + _FROZEN_PASS_BYTES * (swept - trained))
+    traffic = np.multiply(passes, _PASS_BYTES * trained + _FROZEN_PASS_BYTES * (swept - trained))
     bandwidth = device.bandwidth_gbs * 1e9
-    seconds = np.maximum(flops / peak_flops(device, layout.precision), traffic / bandwidth)
-    seconds += _UPDATE_BYTES * model.trained_parameters / bandwidth
-    return Work(*(float(values.mean()) for values in (passes, rows, flops, seconds)))
+    seconds = np.maximum(np.divide(flops, peak_flops(device, precision)), traffic / bandwidth)
+    return seconds + _UPDATE_BYTES * model.trained_parameters / bandwidth
 
 
 def peak_flops(device: Accelerator, precision: str) -> float:

@@ -61,7 +61,9 @@ class Step:
             "weight": tf.reduce_sum(weights),
             "examples": tf.reduce_sum(real * tf.cast(rows["position_ids"] == 0, tf.float32)),
             "tokens": tf.reduce_sum(real),
-            "computed_tokens": tf.cast(compact_size(real) if compact else tf.size(real), tf.float32),
+            "computed_tokens": tf.cast(
+                compact_size(real) if compact else tf.size(real), tf.float32
+            ),
         }
 
     def micro_batch(self, packed: Tensors, index: tf.Tensor | int) -> Tensors:

@@ -1,0 +1,97 @@
+"""The XLA program of an update, read for what would make it slow on a TPU."""
+
+import dataclasses
+
+import pytest
+import tensorflow as tf
+
+from tests import samples
+from tests.training.rig import Rig
+from tools.bench import hlo
+from tools.bench.tpu_work import padded_flops
+from tools.bench.xla_memory import buffer_bytes, compiled_update
+from tpukit.config import Config
+from tpukit.jobs.job import Job
+from tpukit.jobs.plan import planner_for
+from tpukit.models import kernels
+from tpukit.planner import speed
+
+LAYERS, WIDTH, HEAD, WORDS = 3, 256, 64, 1024
+SHAPE = (
+    f"num_hidden_layers={LAYERS},hidden_size={WIDTH},num_attention_heads={WIDTH // HEAD},"
+    f"intermediate_size={4 * WIDTH},vocab_size={WORDS},max_position_embeddings=512"
+)
+
+
+@dataclasses.dataclass
+class Update:
+    task: object
+    layout: object
+    program: list
+    graph: object
+
+    def only(self, opcode):
+        return [each for each in self.program if each.opcode == opcode]
+
+
+@pytest.fixture(scope="module", params=["classification", "mlm"])
+def update(request, tiny_model):
+    flags = {"model": tiny_model(dropout=0.1), "from_scratch": True, "config_overrides": SHAPE}
+    flags.update(task=request.param, accelerator="v3-8", max_seq_length=120)
+    flags.update(batch_size=512, micro_batch_size=16)
+    task, planner = planner_for(Job(Config.from_options(**flags)))
+    layout = planner.choose().layout
+    function, packed = compiled_update(task, layout)
+    graph = function.get_concrete_function(packed).graph
+    return Update(task, layout, hlo.instructions(function, packed), graph)
+
+
+def test_the_planner_counts_the_flops_that_the_program_has(update):
+    layout = update.layout
+    expected = speed.row_flops(update.task.architecture, layout.row_length, layout.slots)
+    found = hlo.flops(update.program, layout.max_passes) / layout.max_rows
+    assert found == pytest.approx(expected, rel=0.02)
+
+
+def test_full_rows_take_fewer_flops_than_the_padded_step(update):
+    found = hlo.flops(update.program, update.layout.max_passes) / update.layout.max_rows
+    assert 0.6 < found / padded_flops(update.task) < 0.85
+
+
+def test_large_matmuls_are_bfloat16_and_fill_their_tiles(update):
+    total = hlo.flops(update.program)
+    large = [dot for dot in update.only("dot") if dot.flops > total / 1000]
+    assert hlo.flops(large) > 0.99 * total
+    for dot in large:
+        assert [operand.dtype for operand in dot.operands] == ["BF16", "BF16"]
+        for array in (*dot.operands, dot.result):
+            assert all(size % 8 == 0 for size in array.shape[-2:])
+            assert array.shape[-1] % 128 == 0 or array.shape[-1] in (HEAD, update.layout.slots)
+
+
+def test_only_the_word_embeddings_are_scattered_to(update):
+    assert [each.result.shape for each in update.only("scatter")] == [(WORDS, WIDTH)]
+
+
+def test_only_the_heads_are_transposed(update):
+    """Queries, keys, values and the context, in each direction."""
+    functions = update.graph.as_graph_def().library.function
+    nodes = [node.op for function in functions for node in function.node_def]
+    assert nodes.count("Transpose") == 8 * LAYERS
+
+
+def test_the_generator_draws_keys_and_never_a_mask(update):
+    assert max(each.result.size for each in update.only("rng-bit-generator")) <= 6
+
+
+def test_dropout_compiles_to_one_loop_with_no_table_of_indices():
+    drop = tf.function(lambda x, key: kernels.dropout(x, key, 0.1), jit_compile=True)
+    x = tf.ones([4, 128, 512])
+    assert buffer_bytes(drop, x, tf.constant([1, 2], tf.uint32)) < 2.1 * x.numpy().nbytes
+
+
+def test_a_run_is_traced_once_whatever_its_batches_hold(tiny_model):
+    flags = {**samples.flags("classification"), "batch_size": 5, "micro_batch_size": 2}
+    rig = Rig(samples.data("classification", 13), model=tiny_model(), kind="gpu", **flags)
+    assert [report["examples"] for report in rig.train(4)] == [5, 5, 3, 5]
+    assert rig.step.run.experimental_get_tracing_count() == 1
