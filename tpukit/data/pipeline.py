@@ -109,8 +109,12 @@ def shuffled_epoch(
 
 def distribute(
     strategy: tf.distribute.Strategy, build: Callable[[], tf.data.Dataset]
-) -> tf.distribute.DistributedDataset:
-    """Every host packs the whole update, and keeps the rows of its own replicas."""
+) -> tf.data.Dataset | tf.distribute.DistributedDataset:
+    """Every host packs the whole update, and keeps the rows of its own replicas.
+
+    tf.data's tuner can miss the signal to stop, and closing its iterator then takes up to a minute.
+    So it is off here, and one device does without a distributed dataset, which starts another.
+    """
 
     def for_host(context: tf.distribute.InputContext) -> tf.data.Dataset:
         share = context.num_replicas_in_sync // context.num_input_pipelines
@@ -120,6 +124,10 @@ def distribute(
         def own(packed: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
             return {name: x[start : start + share] for name, x in packed.items()}
 
-        return build().map(own).unbatch().prefetch(_PREFETCH * share)
+        options = tf.data.Options()
+        options.autotune.enabled = False
+        return build().map(own).unbatch().prefetch(_PREFETCH * share).with_options(options)
 
+    if isinstance(strategy, tf.distribute.OneDeviceStrategy):
+        return for_host(tf.distribute.InputContext())
     return strategy.distribute_datasets_from_function(for_host)
