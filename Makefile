@@ -12,7 +12,7 @@ demo: .venv/.installed
 	$(BIN)/tpukit predict --model=runs/demo --input_files=demo/new.txt
 
 test: .venv/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile
 
 # Full-size models from the Hub, against PyTorch.
 test-slow: .venv/.dev
@@ -29,7 +29,7 @@ lint: .venv/.dev
 
 .venv/.installed: setup.py
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --editable '.[cpu]'
+	$(BIN)/pip install --quiet --editable '.[cpu]'
 	touch $@
 
 # The TPU build lies apart, as it would overwrite the other. It exists for Linux on x86-64 only.

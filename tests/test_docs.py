@@ -1,12 +1,14 @@
 """The manual and the recipes say what the code does."""
 
+import importlib.util
 import re
 import shlex
 from pathlib import Path
 
 import pytest
 
-from tools import flags_page
+from tools import flags_page, launch
+from tpukit import from_pretrained, storage
 from tpukit.cli import flags
 from tpukit.cli.main import main
 
@@ -41,11 +43,71 @@ def test_a_recipe_parses_and_fits_the_device_that_it_names(recipe):
             assert main([name, *arguments]) == main([name, *arguments, *automatic]) == 0
 
 
-def test_the_commands_in_the_manual_parse():
-    found = [command for page in PAGES for command in commands(page)]
-    assert len(found) > 10
-    for name, *arguments in found:
-        flags.parse(name, [each for each in arguments if each != "--flagfile=job.flags"])
+class TestRunning:
+    """Each page's blocks run in order, on a tiny model and with an emulated bucket."""
+
+    @pytest.fixture(autouse=True)
+    def workplace(self, in_checkout, tiny_model, bucket, tmp_path, monkeypatch):
+        for name in ("configs", "demo", "tools"):
+            (tmp_path / name).symlink_to(ROOT / name)
+        monkeypatch.chdir(tmp_path)
+        table = Path("demo/test.tsv").read_bytes()
+        for name in ("train-0.tsv", "test-0.tsv", "data/train.tsv", "data/dev.tsv"):
+            storage.write_bytes(f"{bucket.url}/{name}", table)
+        storage.write_bytes("corpus/0.txt", table)
+        self.model, self.bucket = f"{bucket.url}/tiny", bucket.url
+        for file in Path(tiny_model()).iterdir():
+            storage.write_bytes(f"{self.model}/{file.name}", file.read_bytes())
+
+    def blocks(self, page, language):
+        for block in re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.S):
+            block = re.sub(r"gs://(my-)?bucket", self.bucket, block)
+            yield re.sub(r"\b(google-bert|distilbert|FacebookAI)/[\w-]+", self.model, block)
+
+    def run(self, program, *arguments):
+        """Returns whether the command is one that can run here."""
+        if program == "tpukit" and "--tpu=NAME" not in arguments:
+            name = arguments[0]
+            smaller = [f"--model={self.model}", "--max_steps=1"] * (name == "train")
+            smaller += ["--max_seq_length=16"] * (name in ("train", "plan"))
+            assert main([*arguments, *smaller]) == 0
+        elif arguments[:1] == ("tools/launch.py",) and "..." not in arguments:
+            assert launch.main(["--dry_run", *arguments[1:]]) == 0
+        else:
+            return False
+        return True
+
+    @pytest.mark.parametrize(
+        ("page", "runnable"),
+        [
+            ("README.md", 4),
+            ("docs/data.md", 1),
+            ("docs/memory.md", 1),
+            ("docs/tokenizer.md", 1),
+            ("docs/tpu.md", 3),
+        ],
+    )
+    def test_commands(self, page, runnable):
+        ran = 0
+        for block in self.blocks(page, "sh"):
+            if file := re.match(r"cat > (\S+) <<EOF\n(.*)EOF\n", block, re.S):
+                Path(file[1]).write_text(file[2])
+                block = block[file.end() :]
+            lines = block.replace("\\\n", " ").splitlines()
+            ran += sum(self.run(*shlex.split(line, comments=True)) for line in lines)
+        assert ran == runnable
+
+    def test_the_readmes_python(self):
+        names = {"model": from_pretrained(self.model)}
+        for block in self.blocks("README.md", "python"):
+            exec(block, names)
+        assert names["answers"][0]["prediction"] in set(names["frame"]["label"])
+
+
+def test_the_benchmarks_that_the_manual_names_exist():
+    named = {x for page in PAGES for x in re.findall(r"-m (tools\.[\w.]+)", page.read_text())}
+    assert len(named) > 5
+    assert [name for name in named if not importlib.util.find_spec(name)] == []
 
 
 def test_the_readme_shows_what_plan_prints(capsys):

@@ -16,8 +16,9 @@ if TYPE_CHECKING:
     from tpukit.dropin.accumulate import accumulate
     from tpukit.dropin.caveats import InexactWarning
     from tpukit.dropin.dataset import dataset
-    from tpukit.dropin.pretrained import PretrainedModel, from_pretrained
+    from tpukit.dropin.pretrained import from_pretrained
     from tpukit.dropin.recompute import recompute
+    from tpukit.models.keras_model import PretrainedModel
 
 __version__ = "0.1.0"
 __all__ = [
@@ -38,7 +39,7 @@ __all__ = [
 
 _LOADED_ON_USE = {
     "InexactWarning": "tpukit.dropin.caveats",
-    "PretrainedModel": "tpukit.dropin.pretrained",
+    "PretrainedModel": "tpukit.models.keras_model",
     "accumulate": "tpukit.dropin.accumulate",
     "callbacks": "tpukit.callbacks",
     "dataset": "tpukit.dropin.dataset",

@@ -142,3 +142,11 @@ def test_its_step_is_a_tpu_program_in_bfloat16(tiny_model):
     assert "CrossReplicaSum" not in program["ops_in_loops"]
     assert sum(left[0] == "bfloat16" for left, _ in program["matmuls"]) > 20
     assert "drop_remainder=True" in program["refusal"]
+
+
+def test_too_many_tokens_are_refused_even_if_the_length_is_only_known_later(tiny_model):
+    model = tpukit.from_pretrained(tiny_model())
+    call = tf.function(model, input_signature=[tf.TensorSpec([None, None], tf.int32)])
+    assert call(tf.ones([1, 66], tf.int32)).shape == (1, 2)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="66 tokens at most"):
+        call(tf.ones([1, 67], tf.int32))

@@ -5,9 +5,9 @@ from typing import Any
 
 from tpukit import storage
 from tpukit.callbacks.base import Callback, Logs
-from tpukit.dropin.pretrained import PretrainedModel
 from tpukit.errors import UsageError
 from tpukit.models.export import MODEL_FILES
+from tpukit.models.keras_model import PretrainedModel
 from tpukit.models.tokenizer import TOKENIZER_FILES, publish
 
 

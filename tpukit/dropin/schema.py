@@ -14,8 +14,7 @@ from tpukit.data.manifest import Records
 from tpukit.data.readers import streams
 from tpukit.data.readers.records import IS_REAL, parse_features
 from tpukit.errors import UsageError
-
-IGNORED = -100  # the label of a token that is not scored
+from tpukit.models.spec import IGNORED
 
 _SAMPLE = 1000
 _TYPES = {"int64_list": tf.int64, "float_list": tf.float32}

@@ -11,10 +11,10 @@ from tpukit.console import count, say
 from tpukit.data.manifest import Records
 from tpukit.devices.runtime import Runtime
 from tpukit.devices.table import GIB
-from tpukit.dropin.pretrained import PretrainedModel
 from tpukit.errors import OutOfMemoryError, UsageError
 from tpukit.jobs.job import Job
 from tpukit.models.export import export
+from tpukit.models.keras_model import PretrainedModel
 from tpukit.models.network import Network
 from tpukit.planner import report
 from tpukit.planner.search import Candidate, Planner

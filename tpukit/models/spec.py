@@ -10,6 +10,7 @@ from tpukit.models.families import FAMILIES, Family
 from tpukit.models.source import ModelSource
 
 ACTIVATIONS = ("gelu", "gelu_new", "gelu_pytorch_tanh", "relu", "silu")
+IGNORED = -100  # transformers' label for a token that is not scored
 LORA_SCALE = 2.0  # alpha / rank in Hu et al. 2021, "LoRA"
 
 # The kinds of head, as they end transformers' class names.
