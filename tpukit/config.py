@@ -158,7 +158,9 @@ class Mechanics(OptionGroup):
         o.choice("auto", *RECOMPUTE_POLICIES),
         "What the backward pass computes again to save memory: auto, none, attention or full.",
     )
-    packing: bool = option(True, o.switch, "Put several short examples in one row.")
+    packing: bool = option(
+        True, o.switch, "Put several short examples in one row. A CPU also skips what stays empty."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -150,3 +150,10 @@ def test_too_many_tokens_are_refused_even_if_the_length_is_only_known_later(tiny
     assert call(tf.ones([1, 66], tf.int32)).shape == (1, 2)
     with pytest.raises(tf.errors.InvalidArgumentError, match="66 tokens at most"):
         call(tf.ones([1, 67], tf.int32))
+
+
+def test_a_classifier_finds_the_first_token_after_padding_on_the_left(tiny_model):
+    model = tpukit.from_pretrained(tiny_model("roberta"))
+    ids = np.array([[2, 7, 8, 3, 0, 0], [0, 0, 2, 7, 8, 3]])
+    right, left = model({"input_ids": ids, "attention_mask": (ids > 0).astype(int)})
+    np.testing.assert_allclose(left, right, atol=1e-5)

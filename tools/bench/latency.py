@@ -7,6 +7,7 @@ Each figure is of a whole process. Run it twice if the Hub's models are not cach
 
 import dataclasses
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -28,18 +29,18 @@ class Cost:
 
 def run(*arguments: str, until: Path | None = None) -> Cost:
     """To the end of the command, or to the first line that it writes to the file `until`."""
-    started = time.perf_counter()
+    started, expected = time.perf_counter(), 0
     with tempfile.TemporaryFile("w+") as log:
         command = [sys.executable, "-m", "tpukit", *arguments]
         process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=log)
         while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
-            if until and until.exists() and until.stat().st_size:
-                process.kill()
-                until = None
+            if until and not expected and until.exists() and until.stat().st_size:
+                os.kill(process.pid, signal.SIGKILL)
+                expected = -signal.SIGKILL
             time.sleep(0.01)
-        if os.WIFEXITED(ended[1]) and os.WEXITSTATUS(ended[1]):
+        if (status := os.waitstatus_to_exitcode(ended[1])) != expected:
             log.seek(0)
-            sys.exit(log.read())
+            sys.exit(f"{log.read()}tpukit {arguments[0]} ended with {status}.")
     return Cost(time.perf_counter() - started, ended[2].ru_maxrss * 1024 / GIB)
 
 

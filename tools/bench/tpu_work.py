@@ -1,4 +1,4 @@
-"""Counts the work of an update on a v3-8, against the padded step that the usual recipes run.
+"""Counts the work of an update on a v3-8, against the padded step that transformers runs.
 
     python -m tools.bench.tpu_work DATA_FOLDER
 
@@ -28,7 +28,7 @@ from tpukit.planner.layout import Layout
 from tpukit.tasks import Task
 
 BERT = {"model": "google-bert/bert-base-uncased"}
-DATA = {
+DATA: dict[str, tuple[str, dict[str, Any]]] = {
     "SST-2": ("sst2/train.tsv", BERT),
     "SICK": ("sick/SICK_train.txt", BERT),
     "MRPC": ("mrpc/train.tsv", BERT),

@@ -91,7 +91,7 @@ def _costs(plan: Plan) -> Iterator[str]:
         if plan["seconds"]:
             total = f", {duration(plan['seconds'])} for {count(plan['updates'], 'update')}"
         yield (
-            f"Time, assuming {plan['assumed_efficiency']:.0%} of the device's peak: "
+            f"Time, assuming {plan['assumed_efficiency']:.0%} of the modelled speed: "
             f"{plan['seconds_per_update']:.2g} s an update{total}."
         )
     yield f"Host memory: about {plan['host_gib']:.1f} GiB."

@@ -31,7 +31,7 @@ class Encoding(Protocol):
 
     def encode(
         self, chunks: Iterable[Chunk], labels: LabelSurvey | None, counts: Counter[str]
-    ) -> Iterator[shards.Columns]: ...
+    ) -> Iterator[shards.Examples]: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,11 +79,13 @@ def write_records(
 
     stream = shards.shuffled(records(), scratch) if request.shuffled else records()
     # Millions of short lists make the collector sweep every imported module again and again.
+    frozen_by_caller = gc.get_freeze_count()
     gc.freeze()
     try:
         written = shards.write_shards(stream, folder)
     finally:
-        gc.unfreeze()
+        if not frozen_by_caller:
+            gc.unfreeze()
     if not written:
         reason = "all of them are marked as unlabelled" if counts["unlabelled"] else "it is empty"
         raise UsageError(f"{source.name} has no examples to use: {reason}.")

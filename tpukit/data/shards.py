@@ -19,13 +19,13 @@ SHUFFLE_SHARDS = 8  # how many the training pipeline reads and permutes together
 PILE_BYTES = 8 << 20  # the most that is shuffled in memory
 _PILES = 64
 
-Columns = Mapping[str, Sequence[Any]]
+Examples = Mapping[str, Sequence[Any]]
 """Examples as columns: for each feature, a list of values per example."""
 
 _LISTS = {"int64": "int64_list", "float32": "float_list", "string": "bytes_list"}
 
 
-def serialize(examples: Columns, kinds: Mapping[str, str]) -> list[bytes]:
+def serialize(examples: Examples, kinds: Mapping[str, str]) -> list[bytes]:
     """Each example as a framed `tf.train.Example`."""
     message = tfrecord.Example()
     lists = []

@@ -1,11 +1,9 @@
 """Connects to the device that was asked for, or fails: never a quiet run on something else."""
 
-import contextlib
 import dataclasses
 import functools
 import json
 import os
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -23,7 +21,6 @@ class Runtime:
 
     strategy: tf.distribute.Strategy
     accelerator: Accelerator
-    has_xla: bool = True  # tensorflow-tpu cannot compile for the CPU
     is_chief: bool = True  # the one process that writes
     is_pod: bool = False  # input is read by remote workers, and not by this process
 
@@ -148,8 +145,6 @@ def _connect_local(devices: list[str]) -> Runtime:
         else:
             reducer = tf.distribute.ReductionToOneDevice() if on_cpu else None
             strategy = tf.distribute.MirroredStrategy(devices, reducer)
-        with tf.device(devices[0]), _tuned_for_cpu() if on_cpu else contextlib.nullcontext():
-            has_xla = _can_compile()
     placed = strategy.extended.worker_devices
     if len(placed) != len(devices) or devices[0][:3] not in placed[0]:
         raise UsageError("With TF_CONFIG, each host uses all its GPUs, or its CPU if it has none.")
@@ -158,7 +153,7 @@ def _connect_local(devices: list[str]) -> Runtime:
         replicas=strategy.num_replicas_in_sync,
         hosts=tasks,
     )
-    return Runtime(strategy, accelerator, has_xla, is_chief)
+    return Runtime(strategy, accelerator, is_chief)
 
 
 def _cluster() -> tuple[int, bool]:
@@ -174,33 +169,6 @@ def _cluster() -> tuple[int, bool]:
         raise UsageError(
             f"TF_CONFIG must be JSON with a cluster, and a task that is in it: {error!r}"
         ) from None
-
-
-@contextlib.contextmanager
-def _tuned_for_cpu() -> Iterator[None]:
-    """XLA reads its flags once, at its first use. These two halve the time of our kernels.
-
-    One keeps a sum in the loop that makes its terms, and the other selects the runtime that
-    vectorises such loops. Later versions of XLA lack it, so no other program may see the variable.
-    """
-    if "XLA_FLAGS" in os.environ or not tf.__version__.startswith("2.19."):
-        yield
-        return
-    os.environ["XLA_FLAGS"] = (
-        "--xla_disable_hlo_passes=tree_reduction_rewriter --xla_cpu_use_thunk_runtime=false"
-    )
-    try:
-        yield
-    finally:
-        del os.environ["XLA_FLAGS"]
-
-
-def _can_compile() -> bool:
-    try:
-        tf.function(tf.negative, jit_compile=True)(tf.ones(1))
-    except tf.errors.OpError:
-        return False
-    return True
 
 
 def _smallest_gpu() -> Accelerator:

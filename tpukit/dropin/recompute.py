@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import record
 
+from tpukit.config import RECOMPUTE_POLICIES
 from tpukit.dropin import autograph
 from tpukit.dropin.caveats import is_a
 from tpukit.dropin.patching import replaced
@@ -19,8 +20,6 @@ from tpukit.errors import UsageError
 from tpukit.models.recompute import recomputed
 
 Model = TypeVar("Model", bound=Any)
-
-POLICIES = ("full", "attention", "none")
 
 
 def recompute(model: Model, policy: str = "full", layers: Iterable[Any] | None = None) -> Model:
@@ -31,8 +30,8 @@ def recompute(model: Model, policy: str = "full", layers: Iterable[Any] | None =
             "none" undoes an earlier call.
         layers: The blocks, for a model in which they cannot be found.
     """
-    if policy not in POLICIES:
-        raise UsageError(f"policy must be one of {', '.join(POLICIES)}, not {policy!r}.")
+    if policy not in RECOMPUTE_POLICIES:
+        raise UsageError(f"policy must be one of {', '.join(RECOMPUTE_POLICIES)}, not {policy!r}.")
     everything = list(model._flatten_layers())
     ours = [layer for layer in everything if is_a(layer, "PretrainedModel")]
     if ours and layers is not None:

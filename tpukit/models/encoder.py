@@ -134,8 +134,8 @@ class Encoder(Layer):
         x = self.embeddings(rows, tokens=tokens, mode=mode)
         for block in self.blocks:
             picks = rows.get("picks") if block is self.blocks[-1] else None
-            if picks is not None:
-                askers = Places(rows["slot_examples"], mode.compact)
+            if picks is not None:  # one block does not repay as many compilations
+                askers = Places(rows["slot_examples"], mode.compact, sizes_per_doubling=2)
             run = functools.partial(block, tokens=tokens, askers=askers, picks=picks, mode=mode)
             x = recomputed(run, x) if mode.recompute == "full" else run(x)
         return askers.spread(x)

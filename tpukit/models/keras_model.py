@@ -140,7 +140,8 @@ class PretrainedModel(keras.Model):
             - 1,
         }
         if self.architecture.head == SEQUENCE:
-            rows.update(picks=ones[:, :1] * 0, slot_examples=ones[:, :1])
+            first = tf.argmax(real, 1, tf.int32)  # any padding may be on the left
+            rows.update(picks=first[:, None], slot_examples=ones[:, :1])
         return rows
 
     def _next_seed(self) -> tf.Tensor:

@@ -12,7 +12,7 @@ from tpukit.models.spec import LORA_SCALE
 
 @dataclasses.dataclass(frozen=True)
 class Mode:
-    """How one pass is computed. Only `seed` changes its result."""
+    """How one pass is computed. Without dropout, every mode gives the same result."""
 
     seed: tf.Tensor | None = None  # two integers that fix every dropout mask; None: no dropout
     recompute: str = "none"

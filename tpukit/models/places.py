@@ -12,11 +12,11 @@ class Places:
     row. Its length then depends on the data, so this is not for a device that needs static shapes.
     """
 
-    def __init__(self, examples: tf.Tensor, compact: bool) -> None:
+    def __init__(self, examples: tf.Tensor, compact: bool, sizes_per_doubling: int = 16) -> None:
         self.examples, self._compact = examples, compact
         if compact:
             used = tf.reshape(examples > 0, [-1])
-            size = compact_size(examples)
+            size = compact_size(examples, sizes_per_doubling)
             found = tf.cast(tf.where(used)[:, 0], tf.int32)
             # Each gives the other side's index of a place, or one past the end if it has none.
             self._in_rows = tf.pad(found, [[0, size - tf.size(found)]], "CONSTANT", tf.size(used))
@@ -36,12 +36,12 @@ class Places:
         return tf.reshape(_move(x, self._in_line, self._in_rows), [-1, places, *x.shape[2:]])
 
 
-def compact_size(examples: tf.Tensor) -> tf.Tensor:
-    """The number of used places, rounded up so that kernels are compiled for only a few sizes."""
-    sizes = [32, 64, 128, *range(256, 1024, 32), *range(1024, 2048, 64), *range(2048, 8193, 128)]
-    used = tf.math.count_nonzero(examples, dtype=tf.int32)
-    enough = tf.where(used <= sizes, sizes, tf.maximum(tf.size(examples), sizes[-1]))
-    return tf.reduce_min(enough)
+def compact_size(examples: tf.Tensor, sizes_per_doubling: int = 16) -> tf.Tensor:
+    """The number of used places, rounded up, as kernels are compiled anew for each size."""
+    used = tf.maximum(tf.math.count_nonzero(examples, dtype=tf.int32), 1)
+    powers = tf.constant([2**exponent for exponent in range(31)])
+    step = tf.maximum(tf.reduce_max(tf.where(powers <= used, powers, 0)) // sizes_per_doubling, 32)
+    return (used + step - 1) // step * step
 
 
 def _move(x: tf.Tensor, sources: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:

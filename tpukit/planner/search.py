@@ -12,7 +12,7 @@ from tpukit.planner import memory, speed
 from tpukit.planner.layout import Layout, round_up
 from tpukit.planner.workload import Workload
 
-# A larger pass is no faster on a CPU, and its memory is taken from other programs. Twice as much
+# A CPU trains no faster on a larger pass, whose memory is taken from other programs. Twice as much
 # is allowed if it makes a single pass, which needs no gradient sums.
 _CPU_PASS_TOKENS = 2048
 _INFERENCE_PASS_TOKENS = 4096

@@ -46,7 +46,7 @@ def work(model: Architecture, layout: Layout, workload: Workload, device: Accele
         total = np.array([layout.batch_size])
     rows = np.ceil(total / layout.replicas)
     passes = np.ceil(rows / layout.micro_batch_size)
-    if device.kind != "cpu":  # a compiled pass has one shape
+    if device.kind != "cpu":  # one shape. A CPU also skips padding, so for it this is a bound
         rows = passes * layout.micro_batch_size
     flops = rows * row_flops(model, layout.row_length, layout.slots, layout.recompute)
     seconds = roofline(model, device, layout.precision, flops, passes)

@@ -20,7 +20,7 @@ from tpukit.data import labels as labelling
 from tpukit.data.chunk import Chunk
 from tpukit.data.labels import LabelSurvey
 from tpukit.data.manifest import Manifest
-from tpukit.data.shards import Columns
+from tpukit.data.shards import Examples
 from tpukit.data.tokenizing import Tokenizing
 from tpukit.errors import UsageError
 from tpukit.models.spec import SEQUENCE, SPAN, TOKEN, Architecture
@@ -66,7 +66,7 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def encode(
         self, chunks: Iterable[Chunk], labels: LabelSurvey | None, counts: Counter[str]
-    ) -> Iterator[Columns]: ...
+    ) -> Iterator[Examples]: ...
 
     # The model.
 

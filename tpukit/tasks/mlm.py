@@ -15,7 +15,7 @@ import numpy as np
 from tpukit.data.chunk import Chunk
 from tpukit.data.labels import LabelSurvey
 from tpukit.data.manifest import Manifest
-from tpukit.data.shards import Columns
+from tpukit.data.shards import Examples
 from tpukit.data.threads import map_ahead
 from tpukit.errors import UsageError
 from tpukit.models.spec import MASKED_LM
@@ -54,7 +54,7 @@ class MaskedLM(Task):
 
     def encode(
         self, chunks: Iterable[Chunk], labels: LabelSurvey | None, counts: Counter[str]
-    ) -> Iterator[Columns]:
+    ) -> Iterator[Examples]:
         stream: list[int] = []
         room = self.tokenizing.max_length - 2
         for result, own in map_ahead(self._encode_chunk, chunks):
@@ -69,7 +69,7 @@ class MaskedLM(Task):
         if stream[:-1]:
             yield self._blocks(stream[:-1], room)
 
-    def _encode_chunk(self, chunk: Chunk) -> tuple[Columns | list[int], Counter[str]]:
+    def _encode_chunk(self, chunk: Chunk) -> tuple[Examples | list[int], Counter[str]]:
         """Whole examples, or tokens that are still to be cut into blocks."""
         counts: Counter[str] = Counter()
         if _PREMASKED[0] in chunk.tokens:
@@ -85,12 +85,12 @@ class MaskedLM(Task):
         ids = (encoding.ids[1:] for encoding in self.tokenizing.backend.encode_batch_fast(texts))
         return list(itertools.chain.from_iterable(ids)), counts
 
-    def _blocks(self, stream: list[int], room: int) -> Columns:
+    def _blocks(self, stream: list[int], room: int) -> Examples:
         opening, closing = self.tokenizing.backend.encode("").ids
         blocks = [[opening, *stream[i : i + room], closing] for i in range(0, len(stream), room)]
         return {"input_ids": blocks, "token_type_ids": [[0] * len(block) for block in blocks]}
 
-    def _premasked(self, chunk: Chunk, counts: Counter[str]) -> Columns:
+    def _premasked(self, chunk: Chunk, counts: Counter[str]) -> Examples:
         plain = {name: rows for name, rows in chunk.tokens.items() if name not in _PREMASKED}
         uncut = [len(row) for row in plain["input_ids"]]
         examples = self.tokenizing.encode(dataclasses.replace(chunk, tokens=plain), counts)

@@ -12,7 +12,7 @@ from tpukit.data import labels as labelling
 from tpukit.data.chunk import Chunk
 from tpukit.data.labels import LabelSurvey
 from tpukit.data.manifest import Manifest
-from tpukit.data.shards import Columns
+from tpukit.data.shards import Examples
 from tpukit.models.spec import SEQUENCE
 from tpukit.tasks.base import Scored, TaskWithClasses, f1_score, first_tokens
 
@@ -36,7 +36,7 @@ class Multilabel(TaskWithClasses):
 
     def encode(
         self, chunks: Iterable[Chunk], labels: LabelSurvey | None, counts: Counter[str]
-    ) -> Iterator[Columns]:
+    ) -> Iterator[Examples]:
         ids = labelling.LabelIds(labels) if labels else {}
         for chunk, examples in self.tokenizing.encode_all(chunks, counts):
             if chunk.labels is not None:

@@ -17,7 +17,7 @@ from tpukit.console import say
 from tpukit.data.chunk import Chunk
 from tpukit.data.labels import LabelSurvey
 from tpukit.data.manifest import Manifest
-from tpukit.data.shards import Columns
+from tpukit.data.shards import Examples
 from tpukit.errors import UsageError
 from tpukit.models.spec import SPAN
 from tpukit.tasks import windows
@@ -53,7 +53,7 @@ class QuestionAnswering(Task):
 
     def encode(
         self, chunks: Iterable[Chunk], labels: LabelSurvey | None, counts: Counter[str]
-    ) -> Iterator[Columns]:
+    ) -> Iterator[Examples]:
         numbers = itertools.count()
         for chunk in chunks:
             if len(chunk.texts) != 2:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from tpukit.data.chunk import Chunk
 from tpukit.data.labels import LabelSurvey
 from tpukit.data.manifest import Manifest
-from tpukit.data.shards import Columns
+from tpukit.data.shards import Examples
 from tpukit.errors import UsageError
 from tpukit.models.spec import SEQUENCE
 from tpukit.tasks.base import Scored, Task, first_tokens
@@ -36,7 +36,7 @@ class Regression(Task):
 
     def encode(
         self, chunks: Iterable[Chunk], labels: LabelSurvey | None, counts: Counter[str]
-    ) -> Iterator[Columns]:
+    ) -> Iterator[Examples]:
         for chunk, examples in self.tokenizing.encode_all(chunks, counts):
             if chunk.labels is not None:
                 examples["labels"] = [[_number(chunk, i, x)] for i, x in enumerate(chunk.labels)]

@@ -15,7 +15,7 @@ from tpukit.data import labels as labelling
 from tpukit.data.chunk import Chunk
 from tpukit.data.labels import LabelSurvey
 from tpukit.data.manifest import Manifest
-from tpukit.data.shards import Columns
+from tpukit.data.shards import Examples
 from tpukit.errors import UsageError
 from tpukit.models.spec import TOKEN
 from tpukit.tasks import windows
@@ -48,7 +48,7 @@ class Tagging(TaskWithClasses):
 
     def encode(
         self, chunks: Iterable[Chunk], labels: LabelSurvey | None, counts: Counter[str]
-    ) -> Iterator[Columns]:
+    ) -> Iterator[Examples]:
         ids = labelling.LabelIds(labels) if labels else {}
         numbers = itertools.count()
         for chunk in chunks:

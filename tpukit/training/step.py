@@ -11,6 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tpukit.devices import cpu_compiler
 from tpukit.devices.runtime import Runtime
 from tpukit.models.layers import Mode
 from tpukit.models.network import Network
@@ -47,7 +48,7 @@ class Step:
     def forward(self, rows: Tensors, mode: Mode, emphasis: Any = 1.0) -> tuple[tf.Tensor, Tensors]:
         """The logits, and sums over these rows. The loss is a sum, so passes simply add up."""
         wide = self.network.spec.hidden_size >= _NARROWEST_FUSED
-        fuse = self.kind == "cpu" and self.runtime.has_xla and wide
+        fuse = self.kind == "cpu" and wide and cpu_compiler.start()
         compact = self.kind == "cpu" and self.layout.packing
         inputs = {name: x for name, x in rows.items() if name != "labels"}
         if self.task.head == SPAN:  # it scores every token, so the slots are the row itself

@@ -62,8 +62,10 @@ def compare(ours: Result, theirs: Result) -> tuple[bool, str]:
         pairs = zip(ours.predictions, theirs.predictions, strict=True)
         share = statistics.mean(mine == other for mine, other in pairs)
         return share >= LEAST_AGREEMENT, f"{share:.1%} of answers agree"
-    same = np.allclose(ours.losses, theirs.losses, 0, LOSS_TOLERANCE * ours.losses[0])
-    return same, f"loss {theirs.losses[-1]:.4f} against {ours.losses[-1]:.4f}"
+    first, last = ours.losses[0], ours.losses[-1]
+    same = np.allclose(ours.losses, theirs.losses, 0, LOSS_TOLERANCE * first)
+    learned = len(ours.losses) == 1 or last < (1 - 3 * LOSS_TOLERANCE) * first
+    return same and learned, f"loss {theirs.losses[-1]:.4f} against {last:.4f}, from {first:.4f}"
 
 
 def race(name: str, options: argparse.Namespace) -> tuple[dict[str, list[float]], bool]:

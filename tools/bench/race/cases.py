@@ -22,7 +22,7 @@ _NO_DROPOUT = dict.fromkeys(
 
 TUNED, DEFAULTS, SCRIPT = "PyTorch, tuned", "PyTorch, defaults", "TensorFlow script"
 SORTED = "PyTorch, sorted"
-SLOW = (DEFAULTS, SCRIPT)  # timed on the first few batches only
+SLOW = (DEFAULTS, SCRIPT)  # timed on two batches, of the same mean length
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,7 +85,9 @@ class Setup:
         self.model = self._start("model") if case.command == "train" else case.model
 
     def timed(self, contender: str) -> Job:
-        rows = self.rows[: 2 * self.case.batch_size] if contender in SLOW else self.rows
+        rows = self.rows
+        if contender in SLOW:
+            rows = samples.spread_evenly(rows, self.tokenizer, 2 * self.case.batch_size, 1)
         job = self._job(rows, self.model, epochs=3 if self.case.steady else 1)
         return dataclasses.replace(job, steady=self.case.steady)
 
@@ -94,7 +96,7 @@ class Setup:
         rows = self.rows[: self.case.batch_size // 4]
         if self.case.task == "mlm":
             rows = [samples.masked(row, self.tokenizer, self.case.length) for row in rows]
-        return self._job(rows, self._start("repeatable", **_NO_DROPOUT), epochs=4)
+        return self._job(rows, self._start("repeatable", **_NO_DROPOUT), epochs=6)
 
     def _job(self, rows: list[Row], model: str, epochs: int) -> Job:
         case, file = self.case, self.folder / "rows.jsonl"

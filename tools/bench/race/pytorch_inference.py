@@ -1,4 +1,4 @@
-"""The quickest plain PyTorch inference: 16-bit weights, and batches sorted by length."""
+"""Tuned PyTorch inference: 16-bit weights, and batches sorted by length."""
 
 from typing import Any
 
@@ -7,13 +7,15 @@ import torch
 from tools.bench.race.job import Job, Result, serve
 from tools.bench.race.pytorch_tasks import Peer, logits_of
 
+BATCH_TOKENS = 2048
+
 
 def infer(job: Job) -> Result:
     peer = Peer(job)
     model = peer.model.eval().to(getattr(torch, job.precision))
     logits: list[Any] = [None] * len(peer.examples)
     with torch.inference_mode():
-        for batch in peer.batches(by_length=True):
+        for batch in peer.batches_of(BATCH_TOKENS):
             inputs = peer.collate(batch)
             output = model(inputs["input_ids"], inputs["attention_mask"])
             for index, each in zip(batch, logits_of(output), strict=True):

@@ -41,6 +41,25 @@ class Peer:
             order.sort(key=lambda index: len(self.examples[index]["input_ids"]))
         return [order[start : start + size] for start in range(0, len(order), size)]
 
+    def batches_of(self, tokens: int) -> list[list[int]]:
+        """Sorted by length, each with as many examples as fit in `tokens`."""
+        batches: list[list[int]] = [[]]
+        for index in itertools.chain.from_iterable(self.batches(by_length=True)):
+            if (len(batches[-1]) + 1) * len(self.examples[index]["input_ids"]) > tokens:
+                batches.append([])
+            batches[-1].append(index)
+        return batches
+
+    def loss(self, inputs: Any) -> torch.Tensor:
+        """transformers' own, except that an answer does not compete with the padding."""
+        output = self.model(**inputs)
+        if self.job.task != "qa":
+            return output.loss
+        logits = torch.cat([output.start_logits, output.end_logits]).float()
+        logits = logits.masked_fill(inputs["attention_mask"].repeat(2, 1) == 0, -torch.inf)
+        positions = torch.cat([inputs["start_positions"], inputs["end_positions"]])
+        return torch.nn.functional.cross_entropy(logits, positions)
+
     def collate(self, batch: Sequence[int]) -> Any:
         collator: Callable[..., Any] = transformers.DataCollatorWithPadding(self.tokenizer)
         if self.job.task == "mlm" and "labels" not in self.examples[0]:

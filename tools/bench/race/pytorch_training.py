@@ -2,6 +2,7 @@
 
 import random
 import statistics
+import tempfile
 import time
 
 import torch
@@ -18,7 +19,7 @@ def train(job: Job, settings: str) -> Result:
 
     def update(batch: list[int]) -> float:
         with torch.autocast("cpu", torch.bfloat16, tuned and job.precision == "bfloat16"):
-            loss = model(**peer.collate(batch)).loss
+            loss = peer.loss(peer.collate(batch))
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
@@ -31,6 +32,9 @@ def train(job: Job, settings: str) -> Result:
         started = time.perf_counter()
         losses.append(statistics.mean(update(list(batch)) for batch in batches))
         speeds.append(tokens / (time.perf_counter() - started))
+    with tempfile.TemporaryDirectory() as folder:  # as the Trainer and tpukit do
+        model.save_pretrained(folder)
+        torch.save([model.state_dict(), optimizer.state_dict()], f"{folder}/checkpoint")
     return Result(speeds[1:], losses)
 
 
