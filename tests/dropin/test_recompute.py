@@ -9,6 +9,7 @@ import tpukit
 from tests.dropin import blocks, cases
 from tools.bench.xla_memory import buffer_bytes
 from tpukit.errors import UsageError
+from tpukit.models.recompute import recomputed
 
 MODES = {
     "eager": lambda function: function,
@@ -84,5 +85,28 @@ def test_what_cannot_be_found_is_asked_for():
         tpukit.recompute(model)
     with pytest.raises(UsageError, match="must be layers of"):
         tpukit.recompute(model, layers=[keras.layers.Dense(1)])
-    with pytest.raises(UsageError, match="full, attention, none"):
+    with pytest.raises(UsageError, match="none, attention, full"):
         tpukit.recompute(model, "some")
+
+
+def test_no_weight_is_updated_before_the_second_run_has_read_it():
+    """A scale's own gradient does not need the scale, so nothing else would hold its update."""
+    scale, reads = tf.Variable([2.0, 3.0]), []
+
+    @tf.function(autograph=False)
+    def trace(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = recomputed(lambda x: scale * x, x)
+        for gradient in tape.gradient(y, [x, scale]):
+            reads.append({op for op in ancestors(gradient.op) if op.type == "ReadVariableOp"})
+
+    trace(tf.ones(2))
+    for_input, for_scale = reads
+    assert for_input
+    assert for_input <= for_scale
+
+
+def ancestors(op):
+    before = [*(x.op for x in op.inputs), *op.control_inputs]
+    return {*before, *(older for each in before for older in ancestors(each))}

@@ -20,7 +20,9 @@ def recomputed(function: Function, *inputs: tf.Tensor) -> Any:
     def run(*inputs: tf.Tensor) -> tuple[Any, Function]:
         def backward(*upstream: tf.Tensor, variables: Sequence[tf.Variable] = ()) -> Any:
             delayed = _after(upstream[0], inputs)
-            gradients = _gradients(function, delayed, upstream, variables or ())
+            # All are released together. Grappler can lose the order of a variable's reads and
+            # writes, and an optimizer would then update a weight before this run has read it.
+            gradients = tf.tuple(_gradients(function, delayed, upstream, variables or ()))
             return (gradients[: len(inputs)], gradients[len(inputs) :]) if variables else gradients
 
         return function(*inputs), backward
