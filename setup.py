@@ -27,7 +27,7 @@ setup(
         "ijson>=3.2",
         "keras>=3.10",
         "ml_dtypes>=0.4",
-        "numpy>=1.26",
+        "numpy>=1.26,<2.6",  # TensorFlow 2.22 allows 2.6, and cannot be imported with it
         "protobuf>=4.25",
         "psutil>=5.9",
         "pyarrow>=15",

@@ -101,7 +101,7 @@ class TestRunning:
         names = {"model": from_pretrained(self.model)}
         for block in self.blocks("README.md", "python"):
             exec(block, names)
-        assert names["answers"][0]["prediction"] in set(names["frame"]["label"])
+        assert names["answers"][0]["prediction"] in names["messages"]["label"]
 
 
 def test_the_benchmarks_that_the_manual_names_exist():

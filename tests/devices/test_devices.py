@@ -1,3 +1,4 @@
+import subprocess
 import sys
 import types
 
@@ -129,3 +130,11 @@ def test_doctor_gives_a_fix_for_each_failure(chips, bucket, monkeypatch, capsys)
     ]
     for fix in ("install_tpu.sh", "unset TPU_LOAD_LIBRARY", "objectAdmin"):
         assert fix in said
+
+
+def test_a_tensorflow_that_cannot_be_imported_gets_a_message(tmp_path):
+    (tmp_path / "keras.py").write_text("raise AttributeError('no _tf_api_names')")
+    command = [sys.executable, "-m", "tpukit", "doctor"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (1, "")
+    assert "importing it fails: no _tf_api_names" in done.stdout

@@ -132,7 +132,7 @@ def test_saving_leaves_a_tokenizer_that_was_saved_first(tiny_model, tmp_path):
 def test_mistakes_are_named(tiny_model):
     with pytest.raises(UsageError, match="task must be one of"):
         tpukit.from_pretrained(tiny_model(), "translation")
-    with pytest.raises(UsageError, match="takes 66 at most"):
+    with pytest.raises(UsageError, match="takes 66 tokens at most"):
         tpukit.from_pretrained(tiny_model())(np.ones((1, 67), "int32"))
 
 

@@ -54,6 +54,11 @@ def load_tensorflow(pod: str | None = None) -> None:
             f"{error}. From tpukit's folder, run `pip install '.[cpu]'` or `pip install '.[gpu]'`. "
             + TPU_INSTALL
         ) from None
+    except (AttributeError, ImportError) as error:
+        raise UsageError(
+            f"TensorFlow is installed, but importing it fails: {error}\nThat usually means versions "
+            "that do not go together. Install tpukit in a fresh virtual environment."
+        ) from None
     if keras.backend.backend() != "tensorflow":
         raise UsageError("tpukit needs Keras on TensorFlow. Set KERAS_BACKEND=tensorflow.")
     if _silenced():

@@ -77,7 +77,7 @@ def _activations_per_token(
 
     projections = 4 * heads * head_size * stored  # queries, keys, values and their result
     norms = 2 * (2 * width * stored + 2 * width * _FLOAT32)  # around each of two LayerNorms
-    mlp = 3 * inner * stored  # before, inside and after the activation
+    mlp = 2 * inner * stored  # before and after the activation
     adapters = 4 * width * stored * bool(model.lora_rank)
     softmax = scores * (_FLOAT32 + stored)  # before and after dropout
     block = projections + norms + mlp + adapters + softmax
