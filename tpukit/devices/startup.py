@@ -56,8 +56,8 @@ def load_tensorflow(pod: str | None = None) -> None:
         ) from None
     except (AttributeError, ImportError) as error:
         raise UsageError(
-            f"TensorFlow is installed, but importing it fails: {error}\nThat usually means versions "
-            "that do not go together. Install tpukit in a fresh virtual environment."
+            f"TensorFlow is installed, but importing it fails: {error}\nThat usually means "
+            "versions that do not go together. Install tpukit in a fresh virtual environment."
         ) from None
     if keras.backend.backend() != "tensorflow":
         raise UsageError("tpukit needs Keras on TensorFlow. Set KERAS_BACKEND=tensorflow.")

@@ -89,7 +89,7 @@ def _activations_per_token(
         "attention": (blocks * (block - softmax), softmax / 2),
         "full": (max(blocks - 1, 0) * width * stored, min(blocks, 1) * block),
     }[layout.recompute]
-    gradients_in_flight = _FLOAT32 * (2 * inner + scores)
+    gradients_in_flight = _FLOAT32 * (inner + scores)
     return kept, recomputed + gradients_in_flight
 
 
