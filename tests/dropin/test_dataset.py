@@ -37,6 +37,14 @@ def test_each_epoch_has_every_example_in_a_new_order(files):
     assert first == order(tpukit.dataset(files, 4)) != order(tpukit.dataset(files, 4, seed=1))
 
 
+def test_the_scripts_global_seed_does_not_change_the_stream(files):
+    orders = []
+    for seed in (0, 7, None):
+        tf.random.set_seed(seed)
+        orders.append(order(tpukit.dataset(files, 4, repeat=True).take(10)))
+    assert orders[0] == orders[1] == orders[2]
+
+
 def test_a_strategy_reshuffles_too(files):
     strategy = cases.replicas(2)
     spread = strategy.experimental_distribute_dataset(tpukit.dataset(files, 6))

@@ -111,6 +111,8 @@ def _foreign(patterns: str, seed: int, length: int | None) -> _Source:
         order = tf.random.experimental.stateless_shuffle(tf.constant(paths), key, alg="philox")
         mixed = tf.data.Dataset.from_tensor_slices(order).interleave(read, _FILES_AT_ONCE)
         own = tf.random.stateless_uniform([], key, 1, tf.int32.max, tf.int64, alg="philox")
+        # `shuffle` would mix in the script's global seed, and fails if that is 0.
+        tf.compat.v1.get_default_graph().seed = None
         return mixed.shuffle(_SHUFFLE_RECORDS, own, reshuffle_each_iteration=False)
 
     return _Source(schema, read(paths), shuffled)
