@@ -7,7 +7,7 @@ import torch
 from tools.bench.race.job import Job, Result, serve
 from tools.bench.race.pytorch_tasks import Peer, logits_of
 
-BATCH_TOKENS = 2048
+BATCH_TOKENS = 1024  # the fastest power of two from 512 to 4,096
 
 
 def infer(job: Job) -> Result:
