@@ -55,7 +55,6 @@ class Feed:
                 chosen = start + tf.range(size)
                 return {
                     **{name: tf.gather(x, chosen, axis=1) for name, x in packed.items()},
-                    "rows": tf.clip_by_value(rows - start, 0, size),
                     "first": tf.fill([layout.replicas], window * layout.batch_size),
                 }
 

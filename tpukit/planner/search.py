@@ -16,7 +16,7 @@ from tpukit.planner.workload import Workload
 # is allowed if it makes a single pass, which needs no gradient sums.
 _CPU_PASS_TOKENS = 2048
 _INFERENCE_PASS_TOKENS = 4096
-_INFERENCE_WINDOW = 1024  # examples that are packed together
+_INFERENCE_WINDOW = 4096  # examples that are packed together
 
 
 @dataclasses.dataclass(frozen=True)

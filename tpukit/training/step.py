@@ -69,15 +69,11 @@ class Step:
 
     def micro_batch(self, packed: Tensors, index: tf.Tensor | int) -> Tensors:
         size = self.layout.micro_batch_size
-        rows = {
+        return {
             name: tf.gather(tf.reshape(x, [-1, size, *x.shape[1:]]), index)
             for name, x in packed.items()
             if x.shape.rank > 1
         }
-        if self.kind != "cpu":
-            return rows
-        used = tf.maximum(packed["rows"] - index * size, 1)
-        return {name: x[:used] for name, x in rows.items()}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -136,6 +132,9 @@ class TrainStep(Step):
         def one_pass(index: tf.Tensor) -> tuple[list[tf.Tensor], Tensors]:
             own_seed = seed + tf.stack([tf.cast(index, tf.int64), 0])
             rows = self.micro_batch(packed, index)
+            if self.kind == "cpu":  # inference has too few short passes to repay their kernels
+                used = tf.maximum(packed["rows"] - index * layout.micro_batch_size, 1)
+                rows = {name: x[:used] for name, x in rows.items()}
             mode = Mode(own_seed, layout.recompute)
             with tf.GradientTape() as tape:
                 _, totals = self.forward(rows, mode, self.task.emphasis(rows))
