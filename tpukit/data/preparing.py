@@ -79,13 +79,11 @@ def write_records(
 
     stream = shards.shuffled(records(), scratch) if request.shuffled else records()
     # Millions of short lists make the collector sweep every imported module again and again.
-    frozen_by_caller = gc.get_freeze_count()
     gc.freeze()
     try:
         written = shards.write_shards(stream, folder)
     finally:
-        if not frozen_by_caller:
-            gc.unfreeze()
+        gc.unfreeze()
     if not written:
         reason = "all of them are marked as unlabelled" if counts["unlabelled"] else "it is empty"
         raise UsageError(f"{source.name} has no examples to use: {reason}.")

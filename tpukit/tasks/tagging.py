@@ -17,7 +17,7 @@ from tpukit.data.labels import LabelSurvey
 from tpukit.data.manifest import Manifest
 from tpukit.data.shards import Examples
 from tpukit.errors import UsageError
-from tpukit.models.spec import TOKEN
+from tpukit.models.spec import IGNORED, TOKEN
 from tpukit.tasks import windows
 from tpukit.tasks.base import Scored, TaskWithClasses, cross_entropy, f1_score
 
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from tpukit.data.pipeline import Features, Targets
 
 _FIELDS = ("input_ids", "token_type_ids", "positions", "labels", "input", "words")
-_UNSCORED = "-100"
+_UNSCORED = str(IGNORED)
 
 
 class Tagging(TaskWithClasses):
