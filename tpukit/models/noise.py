@@ -13,6 +13,15 @@ from keras import ops
 Tensor: TypeAlias = Any  # of whichever framework runs Keras
 
 
+def seed_of(run: int, *places: Tensor | int) -> Tensor:
+    """Two words that stand for a run's seed and a place in it, such as a step and a replica."""
+    low, high = _word(run % 2**32), _word(run >> 32)
+    for place in places:
+        mixed = _mix(low + ops.cast(place, "uint32"))
+        low, high = _mix(high + mixed), mixed
+    return ops.stack([low, high])
+
+
 def words(seed: Tensor, first: int, lines: Tensor | int, columns: Tensor | int) -> Tensor:
     """Part of an endless table of random odd uint32, which the two integers of `seed` fix."""
     key = ops.cast(seed, "uint32")

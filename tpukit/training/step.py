@@ -16,6 +16,7 @@ from tpukit.data import pipeline
 from tpukit.data.pipeline import Tensors
 from tpukit.devices import cpu_compiler
 from tpukit.devices.runtime import Runtime
+from tpukit.models import noise
 from tpukit.models.mode import Mode
 from tpukit.models.network import Network
 from tpukit.models.places import compact_size
@@ -120,9 +121,8 @@ class TrainStep(Step):
     def reduced_gradients(self, packed: Tensors) -> tuple[list[tf.Tensor], Tensors]:
         """The gradient of the summed loss, and the totals, over all replicas."""
         context = tf.distribute.get_replica_context()
-        fold = functools.partial(tf.random.experimental.stateless_fold_in, alg="philox")
-        seed = tf.stack([tf.constant(self.seed, tf.int64), self.optimizer.iterations])
-        seed = fold(seed, tf.cast(context.replica_id_in_sync_group, tf.int64))
+        replica = tf.cast(context.replica_id_in_sync_group, tf.int64)
+        seed = tf.stack([self.optimizer.iterations, replica])
         sums, totals = self._program(self._gradient_sums)(packed, seed, self.optimizer.loss_scale)
         if context.num_replicas_in_sync == 1:
             return sums, totals
@@ -154,7 +154,7 @@ class TrainStep(Step):
                 rows = {
                     name: x[: tf.maximum(packed["rows"] - start, 1)] for name, x in rows.items()
                 }
-            own_seed = seed + tf.stack([tf.cast(start, tf.int64), 0])
+            own_seed = noise.seed_of(self.seed, seed[0], seed[1], start)
             mode = Mode(own_seed, layout.recompute, copies=copies)
             with tf.GradientTape() as tape:
                 tape.watch(sources)
