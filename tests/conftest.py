@@ -7,15 +7,27 @@ os.environ.update(TPU_SKIP_MDS_QUERY="1", NO_GCE_CHECK="true")  # no metadata se
 # Tiny models take far longer to compile than to run.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
-from tpukit.devices import startup
+from tpukit import engines
+from tpukit.config import Mechanics
 
-startup.load_tensorflow()
-
-from tpukit.devices import runtime  # noqa: E402
-
-runtime.connect("cpu:8")  # logical devices must exist before TensorFlow computes anything
+# Logical devices must exist before anything is computed.
+ON_JAX = engines.connect(Mechanics(device="cpu:8")).name == "JAX"
+_FOR_JAX = ("engines/jax/*",)
+_FOR_BOTH = (
+    "training/test_step.py",
+    "training/test_optimizer.py",
+    "models/test_against_pytorch.py",
+)
 
 pytest_plugins = ["tests.buckets"]
+
+
+def pytest_ignore_collect(collection_path):
+    """A process has one Keras backend. With KERAS_BACKEND=jax, only what depends on it runs."""
+    if not collection_path.name.startswith("test_") or collection_path.is_dir():
+        return None
+    is_jax, is_both = (any(map(collection_path.match, each)) for each in (_FOR_JAX, _FOR_BOTH))
+    return True if is_jax != ON_JAX and not is_both else None
 
 
 @pytest.fixture(scope="session")

@@ -17,7 +17,7 @@ def load_pytorch(folder, task):
 
 def as_padded(packed, task, model):
     """An update that was made without packing, as the arguments of `model`."""
-    rows = {name: x.numpy()[: int(packed["rows"])] for name, x in packed.items() if name != "rows"}
+    rows = {name: x[: int(packed["rows"])] for name, x in packed.items() if name != "rows"}
     inputs = {"input_ids": rows["input_ids"], "attention_mask": rows["example_ids"] > 0}
     if model.config.model_type != "distilbert":
         inputs["token_type_ids"] = rows["token_type_ids"]

@@ -18,19 +18,19 @@ import tpukit
 from tests import faults, runs, tiny
 from tests.faults import contents, each_failure
 from tpukit import storage
-from tpukit.checkpoints import store
-from tpukit.checkpoints.run_folder import RunFolder
 from tpukit.config import Config
 from tpukit.data import cache, run_files, shards
 from tpukit.data.manifest import Records
 from tpukit.data.preparing import Request
-from tpukit.devices.runtime import Runtime
+from tpukit.engines.tensorflow.engine import TensorFlow
 from tpukit.errors import StoppedError, StorageError, UsageError
+from tpukit.hub import export
+from tpukit.hub.source import ModelSource
 from tpukit.jobs import fit
 from tpukit.jobs import tokenizer as tokenizer_job
 from tpukit.jobs.job import Job
-from tpukit.models import export
-from tpukit.models.source import ModelSource
+from tpukit.runs import store
+from tpukit.runs.run_folder import RunFolder
 from tpukit.training.loop import Loop
 from tpukit.training.updater import Updater
 
@@ -302,7 +302,7 @@ def test_sigterm_ends_the_retries_of_a_checkpoint(quick_run, tmp_path, monkeypat
 
     def hear_from_another(loop):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(Runtime, "from_each_process", lambda _, own: [own, signal.SIGTERM])
+            patch.setattr(TensorFlow, "from_each_process", lambda _, own: [own, signal.SIGTERM])
             return hear(loop)
 
     hear = Loop._hear

@@ -16,8 +16,7 @@ from tests.pytorch import load_pytorch, text_logits
 from tests.training.rig import Rig
 from tpukit.data.chunk import Columns
 from tpukit.data.readers import open_source
-from tpukit.models.export import export
-from tpukit.models.mode import Mode
+from tpukit.hub.export import export
 
 pytestmark = pytest.mark.slow
 EXACT = {"precision": "float32", "device": "cpu"}
@@ -42,10 +41,9 @@ def test_logits_after_loading_and_after_exporting(shared_data, tmp_path, name):
     data = {name: column[:8] for name, column in read_tsv(shared_data / "mrpc/dev.tsv").items()}
     pairs = data["#1 String"], data["#2 String"]
     rig = Rig(data, model=name, lora_rank=1)  # adapters start at zero, and spare AdamW's memory
-    (packed,) = rig.inference().passes
-    rows = {key: packed[key] for key in packed if key not in ("rows", "labels", "first")}
-    used = rows["slot_examples"].numpy()
-    ours = rig.network(rows, mode=Mode()).numpy()[used > 0][np.argsort(used[used > 0])]
+    packed = next(rig.packed())
+    by_example = np.argsort(packed["slot_examples"][packed["slot_examples"] > 0])
+    ours = rig.logits(packed)[by_example]
     export(str(tmp_path), rig.network, rig.tokenizer, rig.task.head_config(), {})
 
     # The Hub's own weights, loaded by PyTorch, with only the new head taken from the export.

@@ -23,10 +23,10 @@ from tools.launcher.gcloud import GcloudError
 from tools.launcher.job import Job
 from tools.launcher.terminal import Interrupted, handling_signals, noting_signals, say
 from tools.launcher.vm import LostError, Network, QueuedVm, Vm
-from tpukit.checkpoints.run_folder import read_record
 from tpukit.cli import flags
 from tpukit.config import Config
 from tpukit.errors import TpukitError
+from tpukit.runs.run_folder import read_record
 
 
 def parse_arguments(argv: list[str]) -> argparse.Namespace:

@@ -1,6 +1,6 @@
 """Train BERT-style encoders with Keras on TPUs, GPUs and CPUs.
 
-Importing this package does not import TensorFlow, since a TPU's variables must be set first.
+Importing this package imports no framework, since a TPU's variables must be set first.
 """
 
 import importlib
@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 from tpukit.api import evaluate, plan, predict, prepare, train
 from tpukit.devices import startup
-from tpukit.dropin.connect import connect
+from tpukit.keras_fit.connect import connect
 
 if TYPE_CHECKING:
     from tpukit import callbacks
-    from tpukit.dropin.accumulate import accumulate
-    from tpukit.dropin.caveats import InexactWarning
-    from tpukit.dropin.dataset import dataset
-    from tpukit.dropin.pretrained import from_pretrained
-    from tpukit.dropin.recompute import recompute
-    from tpukit.models.keras_model import PretrainedModel
+    from tpukit.keras_fit.accumulate import accumulate
+    from tpukit.keras_fit.caveats import InexactWarning
+    from tpukit.keras_fit.dataset import dataset
+    from tpukit.keras_fit.keras_model import PretrainedModel
+    from tpukit.keras_fit.pretrained import from_pretrained
+    from tpukit.keras_fit.recompute import recompute
 
 __version__ = "0.1.0"
 __all__ = [
@@ -38,13 +38,13 @@ __all__ = [
 ]
 
 _LOADED_ON_USE = {
-    "InexactWarning": "tpukit.dropin.caveats",
-    "PretrainedModel": "tpukit.models.keras_model",
-    "accumulate": "tpukit.dropin.accumulate",
+    "InexactWarning": "tpukit.keras_fit.caveats",
+    "PretrainedModel": "tpukit.keras_fit.keras_model",
+    "accumulate": "tpukit.keras_fit.accumulate",
     "callbacks": "tpukit.callbacks",
-    "dataset": "tpukit.dropin.dataset",
-    "from_pretrained": "tpukit.dropin.pretrained",
-    "recompute": "tpukit.dropin.recompute",
+    "dataset": "tpukit.keras_fit.dataset",
+    "from_pretrained": "tpukit.keras_fit.pretrained",
+    "recompute": "tpukit.keras_fit.recompute",
 }
 
 

@@ -15,6 +15,10 @@ def train(
     """Trains or resumes. Returns `steps`, `train_loss` and the scores on any test data."""
     from tpukit.jobs.train import train
 
+    if callbacks:
+        from tpukit.keras_fit.keras_model import SavesAsPretrained
+
+        callbacks = [SavesAsPretrained(), *callbacks]
     return train(Config.from_options(**flags), train_data, test_data, callbacks)
 
 

@@ -14,6 +14,7 @@ from tpukit.options import OptionGroup, option
 
 TASKS = ("classification", "regression", "multilabel", "tagging", "qa", "mlm")
 PRECISIONS = ("float32", "bfloat16", "float16")
+BACKENDS = ("tensorflow", "jax")  # by preference
 RECOMPUTE_POLICIES = ("none", "attention", "full")
 
 
@@ -166,11 +167,16 @@ class Maths(OptionGroup):
 
 @dataclasses.dataclass(frozen=True)
 class Mechanics(OptionGroup):
+    backend: str = option(
+        "auto",
+        o.choice("auto", *BACKENDS),
+        "tensorflow, jax, or auto: that of Keras, or else the first that can drive the device.",
+    )
     device: str = option("auto", _device, "auto, tpu, gpu, cpu, or cpu:N for N logical replicas.")
     tpu: str | None = option(
         None,
         o.text,
-        "A TPU pod: its workers, as grpc://IP:8470,... or its name. One host needs none.",
+        "A TPU pod: its name, or for TensorFlow its grpc://IP:8470,... One host needs none.",
     )
     precision: str = option(
         "auto", o.choice("auto", *PRECISIONS), "auto, float32, bfloat16 or float16."
@@ -182,6 +188,11 @@ class Mechanics(OptionGroup):
         "auto",
         o.choice("auto", *RECOMPUTE_POLICIES),
         "What the backward pass computes again to save memory: auto, none, attention or full.",
+    )
+    shard_optimizer: str = option(
+        "auto",
+        o.auto_switch,
+        "JAX: deal the optimizer's state and gradient sums to the replicas. auto, true or false.",
     )
     packing: bool = option(
         True, o.switch, "Put several short examples in one row. A CPU also skips what stays empty."

@@ -92,6 +92,11 @@ def switch(value: Any) -> bool:
     return bool(value)
 
 
+def auto_switch(value: Any) -> str:
+    """A switch that may also be `auto`, and so is given as a value."""
+    return choice("auto", "true", "false")(str(value).lower())
+
+
 def number(expected: str, accept: Callable[[float], bool], kind: type = float) -> Reader:
     def read(value: Any) -> Any:
         try:

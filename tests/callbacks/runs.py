@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 import tpukit
-from tests.dropin import cases
+from tests.keras_fit import cases
 from tpukit import storage
 from tpukit.errors import UsageError
 

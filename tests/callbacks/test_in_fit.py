@@ -12,13 +12,13 @@ from keras.callbacks import LambdaCallback
 import tpukit
 from tests import tiny
 from tests.callbacks import runs
-from tests.dropin.records import numbered, write_records
+from tests.keras_fit.records import numbered, write_records
 from tpukit import storage
 from tpukit.callbacks import Checkpoint, SavePretrained, Throughput, state
-from tpukit.checkpoints.store import CheckpointStore
 from tpukit.errors import BusyError, StorageError, UsageError
-from tpukit.models import export
+from tpukit.hub import export
 from tpukit.planner import speed
+from tpukit.runs.store import CheckpointStore
 
 pytestmark = pytest.mark.filterwarnings("ignore:`shuffle=True`")
 

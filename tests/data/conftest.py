@@ -13,7 +13,7 @@ def load(tiny_model):
         job = Job(Config.from_options(model=model or tiny_model(), **flags))
         records = job.records(job.find("train_files", data), Request(shuffled, labelled=True))
         job.task.check_flags()
-        job.task.settle(records.manifest)
+        job.task = job.task.settled(records.manifest)
         return job.task, records
 
     return load

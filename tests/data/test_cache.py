@@ -26,7 +26,9 @@ def use(tiny_model):
 
     @contextlib.contextmanager
     def use(cache_dir, seed, run=None, labelled=True):
-        job = Job(Config.from_options(model=tiny_model(), cache_dir=cache_dir))
+        job = Job(
+            Config.from_options(model=tiny_model(), cache_dir=cache_dir), predicting=not labelled
+        )
         with job.cache:
             job.cache.run = run
             found = job.find(

@@ -5,7 +5,8 @@ import types
 import pytest
 
 from tpukit.cli.main import main
-from tpukit.devices import host, runtime, startup, table
+from tpukit.devices import host, startup, table
+from tpukit.engines.tensorflow.connect import connect
 from tpukit.errors import UsageError
 
 
@@ -45,8 +46,8 @@ def test_chips_are_found_on_the_pci_bus(chips, ids, generation):
 def test_chips_that_tensorflow_cannot_see_are_an_error_not_a_cpu_run(chips):
     chips("0x005e")
     with pytest.raises(UsageError, match=r"(?s)TPU v4 chips.*sees only: CPU.*install_tpu\.sh"):
-        runtime.connect.__wrapped__("auto")
-    assert runtime.connect.__wrapped__("cpu").accelerator.kind == "cpu"
+        connect.__wrapped__("auto")
+    assert connect.__wrapped__("cpu").accelerator.kind == "cpu"
 
 
 def test_one_host_gets_the_plugin_and_a_pod_does_not(chips, monkeypatch):
@@ -57,10 +58,10 @@ def test_one_host_gets_the_plugin_and_a_pod_does_not(chips, monkeypatch):
     assert startup.tpu_variables("pod") == {"TPU_NAME": "pod", "TPU_LOAD_LIBRARY": "0"}
 
 
-def test_an_unusable_gpu_is_mentioned(monkeypatch, capsys):
+def test_a_gpu_that_tensorflow_cannot_use_is_an_error_not_a_cpu_run(monkeypatch):
     monkeypatch.setattr(host, "has_nvidia_driver", lambda: True)
-    runtime.connect.__wrapped__("auto")
-    assert "GPU that TensorFlow cannot use" in capsys.readouterr().err
+    with pytest.raises(UsageError, match=r"(?s)has a GPU.*KERAS_BACKEND=jax.*--device=cpu"):
+        connect.__wrapped__("auto")
 
 
 @pytest.mark.parametrize(

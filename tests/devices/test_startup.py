@@ -10,7 +10,8 @@ import pytest
 import tensorflow as tf
 
 from tests.tpu_harness import ROOT, tpu_build
-from tpukit.devices import host, runtime, startup
+from tpukit.devices import host, startup
+from tpukit.engines.tensorflow import connect as connecting
 from tpukit.errors import UsageError
 
 OURS = "/venv/libtpu.so"
@@ -87,7 +88,7 @@ def test_the_bridge_is_on_even_if_tensorflow_was_imported_first(monkeypatch, fla
     monkeypatch.setattr(tf.config.experimental, "enable_mlir_bridge", lambda: enabled.append(True))
     monkeypatch.setattr(tf.distribute.cluster_resolver.TPUClusterResolver, "connect", connect)
     with pytest.raises(UsageError, match=f"The TPU did not start: no answer from {WORKERS}"):
-        runtime.connect("tpu", WORKERS)
+        connecting.connect("tpu", WORKERS)
     assert len(enabled) == calls
 
 

@@ -18,7 +18,7 @@ from tpukit.cli.main import main
 from tpukit.data import run_files
 from tpukit.data.manifest import Records
 from tpukit.errors import BusyError, StorageError, UsageError
-from tpukit.models import export
+from tpukit.hub import export
 
 ROWS = b'{"text": "w1", "label": "a"}\n{"text": "w2", "label": "b"}\n'
 

@@ -11,8 +11,8 @@ import transformers
 from tpukit import storage
 from tpukit.cli.main import main
 from tpukit.data import sampling
-from tpukit.models.source import ModelSource
-from tpukit.models.tokenizer import load_tokenizer
+from tpukit.hub.source import ModelSource
+from tpukit.hub.tokenizer import load_tokenizer
 
 
 def words(number, letters="abcdefghij"):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import transformers
 
-from tests.dropin import cases
-from tests.dropin.records import write_records
+from tests.keras_fit import cases
+from tests.keras_fit.records import write_records
 from tests.tpu_harness import run_on_tpu_build
 from tools.bench.dropin_memory import SCRIPT, load_example
 

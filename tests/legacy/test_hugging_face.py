@@ -4,8 +4,8 @@ import transformers
 
 import tpukit
 from tests import tiny
-from tests.dropin import cases
-from tests.dropin.page import run_blocks
+from tests.keras_fit import cases
+from tests.keras_fit.page import run_blocks
 from tpukit import storage
 from tpukit.errors import UsageError
 

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 import tpukit
 from tests.callbacks import runs
-from tests.dropin import blocks, cases, records
+from tests.keras_fit import blocks, cases, records
 
 keras = pytest.importorskip("tf_keras")
 pytestmark = pytest.mark.filterwarnings("error::tpukit.InexactWarning")

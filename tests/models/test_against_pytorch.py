@@ -7,9 +7,8 @@ import torch
 from tests import samples
 from tests.pytorch import as_padded, load_pytorch
 from tests.training.rig import Rig, relative_error
-from tpukit.models.export import export
-from tpukit.models.mode import Mode
-from tpukit.models.weights import to_theirs
+from tpukit.hub.export import export
+from tpukit.hub.weights import to_theirs
 
 CASES = [
     *(
@@ -28,7 +27,7 @@ CASES = [
 def pytorch_results(model, packed, task):
     """The loss, and the logits at the scored positions."""
     inputs = as_padded(packed, task, model)
-    row, slot = np.nonzero(packed["slot_examples"].numpy())
+    row, slot = np.nonzero(packed["slot_examples"])
     if task == "qa":  # its softmax would take in the padding, so examples go in one at a time
         lengths = inputs["attention_mask"].sum(1)
         outputs = [
@@ -42,12 +41,7 @@ def pytorch_results(model, packed, task):
     output = model(**inputs)
     if output.logits.ndim == 2:
         return output.loss, output.logits
-    return output.loss, output.logits[row, packed["picks"].numpy()[row, slot]]
-
-
-def our_logits(rig, packed):
-    rows = {name: x for name, x in packed.items() if name not in ("rows", "labels")}
-    return rig.network(rows, mode=Mode()).numpy()[packed["slot_examples"].numpy() > 0]
+    return output.loss, output.logits[row, packed["picks"][row, slot]]
 
 
 def tiny_rig(folder, task, **flags):
@@ -65,14 +59,15 @@ def test_logits_loss_and_gradients(tiny_model, tmp_path, family, task):
     }
     folder = tiny_model(family, samples.HEADS[task], **settings.get(task, {}))
     rig = tiny_rig(folder, task)
-    packed = next(rig.updates())
+    packed = next(rig.packed())
     loss, gradients = rig.gradients()
     export(str(tmp_path), rig.network, rig.tokenizer, rig.task.head_config(), {})
 
+    logits = rig.logits(packed)
     for source in (folder, tmp_path):
         model = load_pytorch(source, task)
         expected_loss, expected_logits = pytorch_results(model, packed, task)
-        np.testing.assert_allclose(our_logits(rig, packed), expected_logits.detach(), atol=1e-4)
+        np.testing.assert_allclose(logits, expected_logits.detach(), atol=1e-4)
         assert loss == pytest.approx(expected_loss.item(), abs=1e-4)
 
     expected_loss.backward()
@@ -87,7 +82,7 @@ def test_class_weights_are_those_of_pytorch(tiny_model):
     folder = tiny_model("bert", "ForSequenceClassification", num_labels=3)
     rig = tiny_rig(folder, "classification", class_weights="1,3,0.5")
     model = load_pytorch(folder, "classification")
-    inputs = as_padded(next(rig.updates()), "classification", model)
+    inputs = as_padded(next(rig.packed()), "classification", model)
     weights = torch.tensor([1, 3, 0.5])
     expected = torch.nn.functional.cross_entropy(model(**inputs).logits, inputs["labels"], weights)
     assert rig.gradients()[0] == pytest.approx(expected.item(), abs=1e-5)
@@ -105,8 +100,8 @@ def test_lora_trains_only_adapters_and_head_and_is_merged_on_export(tiny_model, 
     assert sum(value.size for value in before.values()) == architecture.parameters
 
     export(str(tmp_path), rig.network, rig.tokenizer, rig.task.head_config(), {})
-    packed = next(rig.updates())
+    packed = next(rig.packed())
     _, expected = pytorch_results(
         load_pytorch(tmp_path, "classification"), packed, "classification"
     )
-    np.testing.assert_allclose(our_logits(rig, packed), expected.detach(), atol=1e-4)
+    np.testing.assert_allclose(rig.logits(packed), expected.detach(), atol=1e-4)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tpukit.engines.tensorflow.compilers import ByKernel, OpByOp, WithinXla
 from tpukit.models import kernels, noise
 from tpukit.models.attention import attend
 from tpukit.models.mode import Mode
@@ -35,17 +36,17 @@ def both_ways(function, rate, mode, dtype="float32"):
 
 @pytest.mark.parametrize("rate", [0.0, 0.4])
 @pytest.mark.parametrize("recompute", ["none", "attention"])
-@pytest.mark.parametrize("compiled", ["nothing", "kernels", "pass"])
-def test_output_and_gradients_equal_the_plain_ones(rate, recompute, compiled):
-    mode = Mode(None, recompute, compiled)
+@pytest.mark.parametrize("compiler", [OpByOp, ByKernel, WithinXla])
+def test_output_and_gradients_equal_the_plain_ones(rate, recompute, compiler):
+    mode = Mode(compiler(), None, recompute)
     run = functools.partial(both_ways, attend, rate, mode)
-    found = tf.function(run, jit_compile=compiled == "pass", autograph=False)()
+    found = tf.function(run, jit_compile=compiler is WithinXla, autograph=False)()
     for ours, expected in zip(found, both_ways(plain, rate, mode), strict=True):
         np.testing.assert_allclose(ours, expected, atol=3e-6)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("bfloat16", 0.02), ("float16", 0.003)])
 def test_dropped_weights_stay_out_of_16_bit_results(dtype, tolerance):
-    found, expected = both_ways(attend, 0.4, Mode(), dtype), both_ways(plain, 0.4, Mode())
+    found, expected = both_ways(attend, 0.4, Mode(OpByOp()), dtype), both_ways(plain, 0.4, None)
     for ours, exact in zip(found, expected, strict=True):
         assert np.linalg.norm(tf.cast(ours, "float32") - exact) < tolerance * np.linalg.norm(exact)

@@ -3,16 +3,20 @@ import pytest
 import tensorflow as tf
 
 from tests import tiny
+from tpukit.engines.tensorflow.compilers import OpByOp
+from tpukit.hub import weights
 from tpukit.models import kernels
+from tpukit.models.architecture import Architecture
+from tpukit.models.heads import MaskedLM, Tagger
 from tpukit.models.mode import Mode
 from tpukit.models.network import Network
-from tpukit.models.spec import MASKED_LM, TOKEN, Architecture, ModelSpec
+from tpukit.models.spec import ModelSpec
 
 
-def network(head=TOKEN, family="roberta", **config):
+def network(head=Tagger, family="roberta", **config):
     spec = ModelSpec.from_config(tiny.config(family, initializer_range=0.2, **config).to_dict())
-    built = Network(Architecture(spec, head, spec.vocab_size), "float32")
-    built.load(None, keep_head=False, seed=0)
+    built = Network(Architecture(head.sized(spec, spec.vocab_size)), "float32")
+    weights.load(built, None, keep_head=False, seed=0)
     return built
 
 
@@ -30,7 +34,7 @@ def test_packed_examples_do_not_see_each_other():
     model = network()
     five, seven, edited = [2, 7, 8, 9, 3], [2, 11, 12, 13, 14, 15, 3], [2, 20, 21, 22, 3]
     packed, alone, other, changed = (
-        model(row(*examples), mode=Mode()).numpy()[0]
+        model(row(*examples), mode=Mode(OpByOp())).numpy()[0]
         for examples in ((five, seven), (five,), (seven,), (edited, seven))
     )
     np.testing.assert_allclose(packed[:5], alone[:5], atol=1e-5)
@@ -48,5 +52,5 @@ def test_every_layer_norm_uses_the_checkpoints_epsilon(monkeypatch, epsilon, exp
         return real(x, *weights_and_epsilon)
 
     monkeypatch.setattr(kernels, "layer_norm", probe)
-    network(MASKED_LM, layer_norm_eps=epsilon)(row([2, 7, 3]), mode=Mode())
+    network(MaskedLM, layer_norm_eps=epsilon)(row([2, 7, 3]), mode=Mode(OpByOp()))
     np.testing.assert_allclose(outputs, [signs * expected] * 6, atol=1e-5)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tpukit.engines.tensorflow.compilers import ByKernel, OpByOp, WithinXla
 from tpukit.models import kernels, noise
 from tpukit.models.mode import Mode
 
@@ -18,7 +19,7 @@ def normal(*shape, mean=0.0):
 
 def both_ways(mode, kernel, floats, words, constants):
     if kernel is kernels.add_and_norm:
-        constants = {**constants, "parts": mode.parts}
+        constants = {**constants, "parts": mode.compiler.parts}
     run = mode.run if kernel is kernels.split_heads else mode.apply
     with tf.GradientTape() as tape:
         tape.watch(floats)
@@ -26,9 +27,9 @@ def both_ways(mode, kernel, floats, words, constants):
     return [*outputs, *tape.gradient(outputs, floats, [tf.sin(5 * x) for x in outputs])]
 
 
-@pytest.mark.parametrize("compiled", ["kernels", "pass"])
+@pytest.mark.parametrize("compiler", [ByKernel, WithinXla])
 @pytest.mark.parametrize(("places", "width"), [(8, 48), (5, 12)], ids=["folded", "odd sizes"])
-def test_results_and_gradients_equal_the_plain_ones(compiled, places, width):
+def test_results_and_gradients_equal_the_plain_ones(compiler, places, width):
     x, residual = normal(3, places, width), normal(3, places, width, mean=2)
     bias, gamma, beta = (normal(width) for _ in range(3))
     table = noise.words(tf.constant([1, 2]), 0, 4, 64)
@@ -38,7 +39,7 @@ def test_results_and_gradients_equal_the_plain_ones(compiled, places, width):
         (kernels.activate, [x, bias], (), {"name": "gelu"}),
         (kernels.split_heads, [x, bias], (), {"heads": 2, "size": width // 6}),
     ):
-        run = functools.partial(both_ways, Mode(compiled=compiled), *case)
-        found = tf.function(run, jit_compile=compiled == "pass", autograph=False)()
-        for ours, expected in zip(found, both_ways(Mode(), *case), strict=True):
+        run = functools.partial(both_ways, Mode(compiler()), *case)
+        found = tf.function(run, jit_compile=compiler is WithinXla, autograph=False)()
+        for ours, expected in zip(found, both_ways(Mode(OpByOp()), *case), strict=True):
             assert np.linalg.norm(ours - expected) < 1e-5 * np.linalg.norm(expected)

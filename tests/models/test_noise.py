@@ -7,7 +7,8 @@ import pytest
 import tensorflow as tf
 
 from tests import tiny
-from tpukit.models import kernels
+from tpukit.engines.tensorflow.compilers import OpByOp
+from tpukit.models import kernels, noise
 from tpukit.models.mode import Mode
 from tpukit.models.spec import ModelSpec
 
@@ -17,7 +18,7 @@ SIZE = 1024
 def dropped(rate, seed=(1, 2), part=0, site=0):
     spec = ModelSpec.from_config(tiny.config("bert", hidden_size=SIZE).to_dict())
     ids = tf.zeros([SIZE // 32, 32])
-    mode = Mode(tf.constant(seed, tf.int64)).drawn_for(ids, spec)
+    mode = Mode(OpByOp(), tf.constant(seed, tf.int64)).drawn_for(ids, spec)
     words = mode.lines(ids)[:, 0], mode.columns(part)[site]
     values = kernels.dropout(tf.ones([*ids.shape, SIZE]), *words, rate).numpy()
     assert set(np.unique(values)) == {0, np.float32(1 / (1 - rate))}
@@ -52,3 +53,9 @@ def test_sites_parts_and_neighbouring_seeds_draw_independently():
     masks += [np.roll(masks[0], by, axis) for axis in (0, 1) for by in (1, 32)]
     for one, other in itertools.combinations(masks, 2):
         assert abs((one * other).mean()) * SIZE < 4.5
+
+
+def test_every_place_in_every_run_has_a_seed_of_its_own():
+    run, step, replica, start = np.indices((8, 500, 8, 16)).reshape(4, -1)
+    seeds = noise.seed_of(np.stack([run, 0 * run]), step, replica, start).numpy()
+    assert np.unique(seeds, axis=1).shape == (2, len(run))

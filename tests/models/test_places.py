@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tpukit.models.mode import Mode
-from tpukit.models.places import Places, compact_size
+from tpukit.engines.tensorflow.compact import CompactPlaces, compact_size
 
 
 @pytest.mark.parametrize("share", [0, 0.3, 1])
@@ -11,7 +10,7 @@ from tpukit.models.places import Places, compact_size
 def test_used_places_and_their_gradients_come_back_unchanged(shape, share):
     random = np.random.default_rng(0)
     used = random.random(shape) < share
-    places = Places(tf.constant(used.astype(np.int32)), Mode(compact=True))
+    places = CompactPlaces(tf.constant(used.astype(np.int32)), None)
     x, upstream = random.normal(size=(2, *shape, 3)).astype(np.float32) * used[..., None]
     x = tf.constant(x)
     with tf.GradientTape() as tape:

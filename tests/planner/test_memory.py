@@ -8,10 +8,14 @@ from tools.bench.gpu import fit
 from tools.bench.xla_memory import update_bytes
 from tpukit.config import Config
 from tpukit.data.tokenizing import Tokenizing
-from tpukit.models.spec import MASKED_LM, SEQUENCE, Architecture
+from tpukit.devices import host, table
+from tpukit.models.architecture import Architecture
+from tpukit.models.heads import Classifier, MaskedLM
 from tpukit.planner import memory
 from tpukit.planner.layout import Layout
 from tpukit.tasks import task_class
+
+GPU = table.lookup("h100")
 
 
 @pytest.mark.parametrize("measured", fit.read(), ids=lambda each: each.job)
@@ -20,34 +24,34 @@ def test_the_estimate_is_close_to_each_measurement_on_a_gpu(measured):
 
 
 def test_tile_padding_is_counted():
-    model, layout = Architecture(fit.bert(2, 192), SEQUENCE, 2), Layout(8, 1, 128, 1, 8)
-    plain, tiled = (memory.estimate(model, layout, kind) for kind in ("gpu", "tpu"))
+    model, layout = Architecture(Classifier.sized(fit.bert(2, 192), 2)), Layout(8, 1, 128, 1, 8)
+    plain, tiled = (memory.estimate(model, layout, kind) for kind in (GPU, table.lookup("v3-8")))
     assert tiled.activations > 1.1 * plain.activations
     assert tiled.weights > 1.2 * plain.weights
 
 
 def test_the_gradients_that_gpus_reduce_are_counted():
-    model = Architecture(fit.bert(12, 768), SEQUENCE, 2)
-    one, two = (memory.estimate(model, Layout(2, n, 16, 1, 1), "gpu") for n in (1, 2))
+    model = Architecture(Classifier.sized(fit.bert(12, 768), 2))
+    one, two = (memory.estimate(model, Layout(2, n, 16, 1, 1), GPU) for n in (1, 2))
     assert two.estimate == pytest.approx(one.estimate + one.gradient_sums, rel=0.02)
 
 
 def test_a_pass_of_spilled_rows_takes_as_much_as_in_a_loop_of_them():
-    model = Architecture(fit.bert(6, 768, 250002), MASKED_LM, 250002)
+    model = Architecture(MaskedLM(fit.bert(6, 768, 250002)))
     loop = Layout(14, 1, 512, 80, 7, precision="float16")
     spilling = dataclasses.replace(loop, micro_batch_size=8, full_passes=1, spill_rows=7)
-    needs = [memory.estimate(model, layout, "gpu").estimate for layout in (loop, spilling)]
+    needs = [memory.estimate(model, layout, GPU).estimate for layout in (loop, spilling)]
     assert needs[0] <= needs[1] < 1.1 * needs[0]
 
 
 def test_recompute_saves_memory_in_xla_and_the_estimate_is_close():
     spec = fit.bert(8, 128, vocab_size=1000)
-    task = task_class("classification")(Config.from_options(), Tokenizing(None, spec, 512))
-    task.settle(None)
+    task = task_class("classification").of(Config.from_options(), Tokenizing(None, spec, 512))
+    task = task.settled(None)
     activations = {}
     for policy in ("none", "attention", "full"):
         layout = Layout(8, 1, 512, 1, 4, policy)
-        estimate = memory.estimate(task.architecture, layout, "cpu")
+        estimate = memory.estimate(task.architecture, layout, host.cpu())
         actual = update_bytes(task, layout)
         assert estimate.estimate == pytest.approx(actual, rel=0.15)
         activations[policy] = actual - dataclasses.replace(estimate, activations=0).estimate

@@ -8,15 +8,18 @@ import pytest
 from tools.bench.gpu import fit
 from tpukit.config import Mechanics
 from tpukit.devices import table
-from tpukit.models.spec import MASKED_LM, SEQUENCE, Architecture
+from tpukit.models.architecture import Architecture
+from tpukit.models.heads import Classifier, MaskedLM
 from tpukit.planner import speed
 from tpukit.planner.layout import Layout
 from tpukit.planner.search import Planner
 from tpukit.planner.workload import Workload
 
-BASE, LARGE = (Architecture(fit.bert(*size), SEQUENCE, 2) for size in ((12, 768), (24, 1024)))
+BASE, LARGE = (
+    Architecture(Classifier.sized(fit.bert(*size), 2)) for size in ((12, 768), (24, 1024))
+)
 H100 = table.lookup("h100")
-MLM = Architecture(fit.bert(6, 768, 60000), MASKED_LM, 60000)
+MLM = Architecture(MaskedLM(fit.bert(6, 768, 60000)))
 
 # A second step, with other kernels: the busy milliseconds of an H100 in release 0.1.0's updates.
 # Each has its model, passes, rows, length, slots and recompute.
@@ -64,7 +67,7 @@ def test_every_measured_time_is_predicted():
 @pytest.mark.parametrize(("size", "published"), [((24, 1024), 212), ((12, 768), 593)])
 def test_a_published_tpu_run_is_predicted(size, published):
     """cl-tohoku/bert-japanese pretrained at 256 x 512 on a v3-8, at so many sequences a second."""
-    model = Architecture(fit.bert(*size, 32768), MASKED_LM, 32768)
+    model = Architecture(MaskedLM(fit.bert(*size, 32768)))
     workload = Workload({512: 1}, 0.15, 80)
     plan = Planner(model, workload, table.lookup("v3-8"), 256, Mechanics()).choose()
     print(plan.layout, 256 / plan.work.seconds)

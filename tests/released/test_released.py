@@ -24,7 +24,7 @@ def in_a_copy(tmp_path, monkeypatch):
 def load(data, **flags):
     job = Job(Config.from_options(model="model", **flags))
     records = job.records(job.find("train_files", data), Request(shuffled=True, labelled=True))
-    job.task.settle(records.manifest)
+    job.task = job.task.settled(records.manifest)
     return job.task, records
 
 

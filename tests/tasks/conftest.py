@@ -14,9 +14,12 @@ def encode(tiny_model):
     """The task, and its records of `data` in order."""
 
     def encode(task, data, model=None, labelled=True, **flags):
-        job = Job(Config.from_options(model=model or tiny_model(), task=task, **flags))
+        job = Job(
+            Config.from_options(model=model or tiny_model(), task=task, **flags),
+            predicting=not labelled,
+        )
         records = job.records(job.find("train_files", data), Request(False, labelled))
-        job.task.settle(records.manifest if labelled else None)
+        job.task = job.task.settled(records.manifest if labelled else None)
         return job.task, records
 
     return encode

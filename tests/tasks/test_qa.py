@@ -53,7 +53,7 @@ def test_an_answer_may_be_as_long_as_those_of_the_training_data(encode, tmp_path
     data = question(f"good {clause} bad", clause)
     task, records = encode("qa", data)
     assert answer_of(task, records) != clause
-    task.studied = task.study(records)
+    task = task.having_studied(task.study(records))
     assert answer_of(task, records) == clause
 
     tiny.config(**task.head_config()).save_pretrained(tmp_path)

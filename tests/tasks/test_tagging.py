@@ -16,7 +16,7 @@ def answering(task, records, tags=None):
     table = task.lookup_table(records.manifest)
     for record in records:
         ids = [task.classes.index(tags) if tags else table[i] for i in record["labels"]]
-        yield record, np.eye(task.outputs)[ids]
+        yield record, np.eye(task.head.outputs)[ids]
 
 
 @pytest.mark.parametrize("doc_stride", [None, 0, 13])
@@ -90,7 +90,7 @@ def test_an_unknown_scheme_gets_no_entity_scores(encode, tags):
 def test_a_suffixed_entity_that_is_one_word_too_long_is_wrong(encode):
     truth, guess = ["O", "ORG-B", "ORG-I", "O"], ["O", "ORG-B", "ORG-I", "ORG-I"]
     task, records = encode("tagging", {"tokens": [["w1"] * 4], "tags": [truth]})
-    logits = np.eye(task.outputs)[list(map(task.classes.index, guess))]
+    logits = np.eye(task.head.outputs)[list(map(task.classes.index, guess))]
     scores = task.metrics(zip(records, [logits], strict=True), records.manifest)
     assert (scores["accuracy"], scores["f1"]) == (0.75, 0)
 

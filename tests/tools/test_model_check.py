@@ -12,7 +12,7 @@ from tools.launcher import model
 from tpukit import storage
 from tpukit.config import Config
 from tpukit.errors import UsageError
-from tpukit.models import layouts
+from tpukit.hub import layouts
 
 WHOLE = ("config.json", "model.safetensors", "tokenizer_config.json")
 MODELS = {

@@ -8,7 +8,7 @@ import pytest
 
 from tools import launch as launcher
 from tpukit import storage
-from tpukit.checkpoints import run_folder
+from tpukit.runs import run_folder
 
 TRAINS = "until [[ -e ~/finish ]]; do sleep 0.02; done"
 QUICK = "--unattended_hours=0.1"  # 6 minutes

@@ -3,6 +3,7 @@
 import dataclasses
 
 import pytest
+import tensorflow as tf
 
 from tests import samples
 from tests.training.rig import Rig
@@ -107,5 +108,6 @@ def test_no_mask_is_drawn_and_no_indices_are_stored(update):
 def test_a_run_is_traced_once_whatever_its_batches_hold(tiny_model):
     flags = {**samples.flags("classification"), "batch_size": 5, "micro_batch_size": 2}
     rig = Rig(samples.data("classification", 13), model=tiny_model(), kind="gpu", **flags)
-    assert [report["examples"] for report in rig.train(4)] == [5, 5, 3, 5]
-    assert rig.step.run.experimental_get_tracing_count() == 1
+    graph, updates = rig.step.builder.graph(rig.step.update), rig.updates()
+    assert [graph(updates, tf.constant(n))["examples"] for n in (1, 2, 1)] == [5, 8, 5]
+    assert graph.experimental_get_tracing_count() == 1

@@ -7,7 +7,8 @@ import pytest
 
 import tpukit
 from tests import samples
-from tpukit.devices import runtime
+from tpukit import engines
+from tpukit.config import Mechanics
 from tpukit.training.updater import Updater
 
 
@@ -15,9 +16,9 @@ from tpukit.training.updater import Updater
 def test_a_gpu_runs_on_until_python_is_needed(
     tiny_model, tmp_path, monkeypatch, listening, expected
 ):
-    cpu = runtime.connect("cpu")
+    cpu = engines.connect(Mechanics(device="cpu"))
     gpu = dataclasses.replace(cpu, accelerator=dataclasses.replace(cpu.accelerator, kind="gpu"))
-    monkeypatch.setattr(runtime, "connect", lambda *_, **__: gpu)
+    monkeypatch.setattr(engines, "connect", lambda *_, **__: gpu)
     monkeypatch.setattr("tpukit.training.loop._CALL_SECONDS", 1e9)
     calls, run = [], Updater.run
     monkeypatch.setattr(Updater, "run", lambda self, n: calls.append(n) or run(self, n))

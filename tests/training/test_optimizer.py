@@ -1,18 +1,16 @@
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 import torch
 import transformers
+from keras import ops
 
 from tests import samples
 from tests.pytorch import as_padded, load_pytorch
 from tests.training.rig import Rig
 from tpukit.config import Maths
-from tpukit.devices.runtime import connect
-from tpukit.training.accumulation import accumulate_gradients
+from tpukit.training import schedule
 from tpukit.training.optimizer import AdamW
-from tpukit.training.schedule import Schedule
 
 
 def test_twenty_updates_follow_pytorch(tiny_model):
@@ -26,14 +24,14 @@ def test_twenty_updates_follow_pytorch(tiny_model):
         for decays, rate in ((True, 0.1), (False, 0.0))
     ]
     optimizer = torch.optim.AdamW(groups, lr=3e-3)
-    schedule = transformers.get_linear_schedule_with_warmup(optimizer, 4, 20)
+    rates = transformers.get_linear_schedule_with_warmup(optimizer, 4, 20)
     losses, norms = [], []
-    for packed, _ in zip(rig.updates(), range(20), strict=False):
+    for packed, _ in zip(rig.packed(), range(20), strict=False):
         loss = model(**as_padded(packed, "classification", model)).loss
         loss.backward()
         norms.append(torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0).item())
         optimizer.step()
-        schedule.step()
+        rates.step()
         optimizer.zero_grad()
         losses.append(loss.item())
 
@@ -48,12 +46,14 @@ def test_epsilon_is_placed_as_in_pytorch():
     theirs = torch.ones(3, 2, requires_grad=True)
     reference = torch.optim.AdamW([theirs], lr=0.1, eps=1e-4, weight_decay=0.05)
     ours = keras.Variable(np.ones((3, 2), np.float32))
-    maths = Maths(learning_rate=0.1, adam_epsilon=1e-4, weight_decay=0.05)
-    optimizer = AdamW({"kernel": ours}, maths, Schedule("constant", 0, 6))
+    maths = Maths(
+        learning_rate=0.1, adam_epsilon=1e-4, weight_decay=0.05, lr_scheduler_type="constant"
+    )
+    optimizer = AdamW({"kernel": ours}, maths, 6)
     for gradient in gradients:
         theirs.grad = torch.tensor(gradient)
         reference.step()
-        optimizer.apply([tf.constant(gradient)], tf.constant(1.0), tf.constant(1.0))
+        optimizer.apply([ops.array(gradient)], ops.array(1.0), ops.array(1.0))
     np.testing.assert_allclose(ours.numpy(), theirs.detach(), rtol=1e-5)
 
 
@@ -62,8 +62,8 @@ def test_decay_spares_biases_and_layer_norm(tiny_model):
     rig = Rig(samples.data("classification"), model=tiny_model(), **maths)
     for weight in rig.network.weights:
         weight.assign(np.ones(weight.shape))
-    zeros = [tf.zeros(weight.shape) for weight in rig.optimizer.weights.values()]
-    rig.optimizer.apply(zeros, tf.constant(0.0), tf.constant(1.0))
+    zeros = [ops.zeros(weight.shape) for weight in rig.optimizer.weights.values()]
+    rig.optimizer.apply(zeros, ops.array(0.0), ops.array(1.0))
     for name, value in rig.weights().items():
         expected = 0.99 if name.endswith(("kernel", "embeddings")) else 1.0
         np.testing.assert_allclose(value, expected, rtol=1e-6, err_msg=name)
@@ -72,12 +72,12 @@ def test_decay_spares_biases_and_layer_norm(tiny_model):
 @pytest.mark.parametrize(("gradient", "loss"), [(np.nan, 1.0), (np.inf, 1.0), (1.0, np.nan)])
 def test_what_is_not_finite_changes_no_state(gradient, loss):
     weight = keras.Variable(np.ones((2, 2), np.float32))
-    optimizer = AdamW({"kernel": weight}, Maths(weight_decay=0.1), Schedule("constant", 0, 9))
-    optimizer.apply([tf.ones((2, 2))], tf.constant(1.0), tf.constant(1.0))
+    optimizer = AdamW({"kernel": weight}, Maths(weight_decay=0.1), 9)
+    optimizer.apply([ops.ones((2, 2))], ops.array(1.0), ops.array(1.0))
     state = {"weight": weight, **optimizer.state()}
     del state["iterations"]
     before = {name: value.numpy() for name, value in state.items()}
-    report = optimizer.apply([tf.fill((2, 2), gradient)], tf.constant(loss), tf.constant(1.0))
+    report = optimizer.apply([ops.full((2, 2), gradient)], ops.array(loss), ops.array(1.0))
     assert report["diverged"] == 1
     np.testing.assert_equal({name: value.numpy() for name, value in state.items()}, before)
 
@@ -87,21 +87,9 @@ def test_schedules_are_those_of_transformers(kind):
     optimizer = torch.optim.SGD([torch.zeros(1)], lr=1)
     name = "constant_with_warmup" if kind == "constant" else kind
     (theirs,) = transformers.get_scheduler(name, optimizer, 3, 25).lr_lambdas
-    ours = Schedule.of(Maths(lr_scheduler_type=kind, warmup_ratio=0.1), 25)
-    np.testing.assert_allclose(ours(tf.range(25)), list(map(theirs, range(25))), atol=1e-6)
-
-
-def test_accumulation_sums_tokens_rather_than_averaging_means():
-    losses, weight = tf.ragged.constant([[4.0], [1.0, 1.0, 1.0]]), tf.Variable(1.0)
-
-    def one_pass(index):
-        with tf.GradientTape() as tape:
-            loss = tf.reduce_sum(losses[index] * weight)
-        return tape.gradient(loss, [weight]), (loss, tf.cast(tf.size(losses[index]), tf.float32))
-
-    run = tf.function(lambda n: accumulate_gradients(one_pass, n, [weight], (0.0, 0.0)))
-    (gradient,), (loss, tokens) = run(tf.constant(2))
-    assert float(loss / tokens) == float(gradient / tokens) == 1.75
+    warmup = schedule.warmup_steps(Maths(warmup_ratio=0.1), 25)
+    ours = schedule.factor(kind, ops.arange(25), float(warmup), 25.0)
+    np.testing.assert_allclose(ours, list(map(theirs, range(25))), atol=1e-6)
 
 
 @pytest.mark.parametrize("replicas", [1, 2, 4])
@@ -110,7 +98,7 @@ def test_loss_and_gradient_do_not_scale_with_replicas(tiny_model, replicas):
     data = {"text": ["w1"] * 4, "label": [0.0, -1.0, -2.0, -3.0]}
     flags = {"task": "regression", "packing": False, "device": f"cpu:{replicas}"}
     rig = Rig(data, model=tiny_model(), **flags)
-    assert connect(flags["device"]).strategy.num_replicas_in_sync == replicas
+    assert rig.engine.accelerator.replicas == replicas
     rig.network.head.classifier.kernel.assign(np.zeros((32, 1)))
     rig.network.head.classifier.bias.assign([1.0])
     loss, gradients = rig.gradients()

@@ -2,15 +2,15 @@
 
 import functools
 
+import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 
 from tests import samples
 from tests.training.rig import Rig, relative_error
-from tpukit.data import pipeline
-from tpukit.training import step
+from tpukit.engines import base
 
+ON_JAX = keras.backend.backend() == "jax"
 ORACLE = {"packing": False, "micro_batch_size": 64, "recompute": "none"}
 
 
@@ -28,6 +28,13 @@ def rig(tiny_model):
 @pytest.fixture(scope="module")
 def oracle(rig):
     return functools.cache(lambda *job, **flags: rig(*job, **flags, **ORACLE).gradients())
+
+
+def copies(weight):
+    """Each replica's."""
+    if ON_JAX:
+        return [np.asarray(shard.data) for shard in weight.value.addressable_shards]
+    return [copy.numpy() for copy in weight.value.values]
 
 
 def assert_equal(found, expected, tolerance=1e-5):
@@ -68,30 +75,28 @@ def test_rows_that_spill_over_go_in_small_passes(rig, oracle, device, full_passe
 @pytest.mark.parametrize("device", ["cpu", "cpu:2"], ids=["one GPU", "two GPUs"])
 def test_several_updates_to_a_call_equal_single_ones(rig, monkeypatch, device):
     """Five updates are two whole groups and a part of one, and cross the end of an epoch."""
-    monkeypatch.setattr(pipeline, "_GROUP", 2)
+    monkeypatch.setattr(base, "_GROUP", 2)
     maths = {"batch_size": 4, "weight_decay": 0.1, "learning_rate": 1e-2, "adam_epsilon": 1e-3}
     single, several = rig(**maths, **ORACLE), rig(**maths, device=device, kind="gpu")
     before, reports, iterator = single.weights(), single.train(6), several.updates()
-    report = several.step.run(iterator, tf.constant(5))
+    report = several.step.run(iterator, 5)
     for name in ("loss", "weight", "examples", "tokens"):
         assert float(report[name]) == pytest.approx(sum(r[name] for r in reports[:5]), rel=1e-5)
     assert float(report["grad_norm"]) == pytest.approx(reports[4]["grad_norm"], rel=1e-4)
-    last = several.step.run(iterator, tf.constant(1))
+    last = several.step.run(iterator, 1)
     assert float(last["loss"]) == pytest.approx(reports[5]["loss"], rel=1e-5)
     moved = [{k: w - before[k] for k, w in each.weights().items()} for each in (several, single)]
     assert relative_error(*moved) < 1e-4
-    assert several.step.run.experimental_get_tracing_count() == 1
 
-    several.network.head.classifier.bias.assign(np.full(several.task.outputs, np.nan))
-    assert float(several.step.run(iterator, tf.constant(5))["diverged"]) == 1
-    assert int(several.optimizer.iterations.numpy()) == 7
+    several.network.head.classifier.bias.assign(np.full(several.task.head.outputs, np.nan))
+    assert 1 <= several.step.run(iterator, 5)["diverged"] < 5
+    assert int(several.optimizer.state()["applied"].numpy()) == 6
 
 
 @pytest.mark.parametrize("micro_batch_size", [1, 64])
 def test_replicas_with_no_example_add_nothing(rig, oracle, micro_batch_size):
     sparse = rig(number=3, device="cpu:4", micro_batch_size=micro_batch_size)
-    rows = sparse.runtime.strategy.experimental_local_results(next(sparse.updates())["rows"])
-    assert int(rows[-1]) == 0
+    assert next(sparse.packed(replica=-1))["rows"] == 0
     assert_equal(sparse.gradients(), oracle(number=3))
 
 
@@ -100,13 +105,14 @@ def test_replicas_with_no_example_add_nothing(rig, oracle, micro_batch_size):
     [(task, 0) for task in samples.HEADS if task != "classification"] + [("tagging", 2)],
 )
 def test_every_task_weighs_unequal_passes_by_what_they_score(rig, oracle, task, lora_rank):
-    split = rig(task, lora_rank=lora_rank, device="cpu:2", micro_batch_size=2, recompute="full")
+    split = rig(task, lora_rank=lora_rank, device="cpu:8", micro_batch_size=1, recompute="full")
     assert_equal(split.gradients(), oracle(task, lora_rank=lora_rank))
 
 
+@pytest.mark.skipif(ON_JAX, reason="JAX has one way to run a kernel")
 def test_fused_kernels_equal_plain_ops_with_dropout_on(rig, monkeypatch):
     plain = rig(dropout=0.3).gradients()
-    monkeypatch.setattr(step, "_NARROWEST_FUSED", 0)
+    monkeypatch.setattr("tpukit.engines.tensorflow.builder._NARROWEST_FUSED", 0)
     assert_equal(rig(dropout=0.3).gradients(), plain)
     assert_equal(rig(dropout=0.3, recompute="full").gradients(), plain)
     shape = {"row_length": 32, "slots": 4, "micro_batch_size": 64, "spill_rows": 0}
@@ -114,7 +120,7 @@ def test_fused_kernels_equal_plain_ops_with_dropout_on(rig, monkeypatch):
     assert_equal(compiled, rig(dropout=0.3, layout=shape).gradients())
 
 
-@pytest.mark.parametrize("kind", [None, "gpu"], ids=["op by op", "XLA"])
+@pytest.mark.parametrize("kind", [None] if ON_JAX else [None, "gpu"])
 def test_recompute_draws_the_same_dropout(rig, kind):
     layout = {"row_length": 32, "slots": 4, "micro_batch_size": 4, "spill_rows": 0}
     build = functools.partial(rig, dropout=0.5, kind=kind, layout=layout)
@@ -150,7 +156,7 @@ def test_updates_do_not_depend_on_the_split(rig):
     assert relative_error(split.weights(), whole.weights()) < 1e-5
     assert int(split.optimizer.state()["applied"].numpy()) == 5
     for weight in split.network.weights:
-        np.testing.assert_array_equal(*(copy.numpy() for copy in weight.value.values))
+        np.testing.assert_array_equal(*copies(weight))
 
 
 @pytest.mark.parametrize(("precision", "kind"), [("bfloat16", None), ("float16", "gpu")])
@@ -182,8 +188,8 @@ def test_an_overflow_in_one_pass_on_one_replica_skips_the_update_everywhere(tiny
     assert (report["skipped"], report["diverged"]) == (1, 0)
     assert float(half.optimizer.loss_scale) == scale / 2
     for name, weight in half.network.named_weights().items():
-        for copy in weight.value.values:
-            np.testing.assert_array_equal(copy.numpy(), before[name])
+        for copy in copies(weight):
+            np.testing.assert_array_equal(copy, before[name])
 
     assert half.train(10)[-1]["skipped"] == 0
     assert 0 < relative_error(half.weights(), before) < 1

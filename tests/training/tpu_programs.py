@@ -12,15 +12,18 @@ import tensorflow as tf  # noqa: E402
 
 from tests.tpu_harness import check_program, inspect_program, tpu_strategy  # noqa: E402
 from tests.training.rig import Rig  # noqa: E402
-from tpukit.devices.runtime import tpu_runtime  # noqa: E402
-from tpukit.jobs.doctor import sum_over_replicas  # noqa: E402
+from tpukit.engines.tensorflow.connect import tpu_engine  # noqa: E402
+from tpukit.engines.tensorflow.engine import sum_over_replicas  # noqa: E402
 
 
-def programs(runtime, flags):
-    rig = Rig(runtime=runtime, **flags)
-    train = rig.step.run.get_concrete_function(rig.updates(), tf.constant(5))
+def programs(engine, flags):
+    rig = Rig(engine=engine, **flags)
+    train = rig.step.builder.graph(rig.step.update).get_concrete_function(
+        rig.updates(), tf.constant(5)
+    )
     inference = rig.inference()
-    infer = inference.step.run.get_concrete_function(inference.passes.element_spec)
+    forward = inference.step.builder.forward_graph(inference.step.infer)
+    infer = forward.get_concrete_function(inference.passes.element_spec)
     return {
         "train": dataclasses.asdict(inspect_program(train)),
         "infer": dataclasses.asdict(inspect_program(infer)),
@@ -30,6 +33,6 @@ def programs(runtime, flags):
 
 
 if __name__ == "__main__":
-    runtime = tpu_runtime(tpu_strategy(), "v3")
-    check_program(sum_over_replicas(runtime.strategy).get_concrete_function())
-    print(json.dumps([programs(runtime, flags) for flags in json.loads(sys.argv[1])]))
+    engine = tpu_engine(tpu_strategy(), "v3")
+    check_program(sum_over_replicas(engine.strategy).get_concrete_function())
+    print(json.dumps([programs(engine, flags) for flags in json.loads(sys.argv[1])]))

@@ -10,22 +10,21 @@ import tempfile
 import time
 
 from tools.bench import generated
-from tpukit.checkpoints.store import CheckpointStore
 from tpukit.config import Config
 from tpukit.devices import startup
 from tpukit.jobs.job import Job
+from tpukit.runs.store import CheckpointStore
 
 
 def main() -> None:
     startup.load_tensorflow()
     from tpukit.models.network import Network
     from tpukit.training.optimizer import AdamW
-    from tpukit.training.schedule import Schedule
 
     task = Job(Config.from_options(model=generated.MODEL)).task_with(None)
-    task.settle(None)
+    task = task.settled(None)
     weights = Network(task.architecture, "float32").trained_weights()
-    state = {**weights, **AdamW(weights, task.config.maths, Schedule("constant", 0, 1)).state()}
+    state = {**weights, **AdamW(weights, task.config.maths, 1).state()}
 
     copies, stalls, writes = [], [], []
     with tempfile.TemporaryDirectory() as folder:

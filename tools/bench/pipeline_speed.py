@@ -25,7 +25,7 @@ def feeds(folder: str, rows: int, length: int, batch_sizes: list[int]) -> list[A
         flags = {"train_files": files, "cache_dir": folder, "batch_size": size}
         job = Job(Config.from_options(model=generated.MODEL, **flags))
         records = job.records(job.find("train_files"), Request(shuffled=True, labelled=True))
-        job.task.settle(records.manifest)
+        job.task = job.task.settled(records.manifest)
         layout = job.planner(records.manifest, table.lookup("v3-8")).choose().layout
         found.append(Feed(records, layout, job.task.targets(records.manifest)))
     return found

@@ -21,7 +21,6 @@ from tpukit.data.preparing import Request
 from tpukit.devices import startup, table
 from tpukit.jobs.job import Job
 from tpukit.jobs.plan import planner_for
-from tpukit.models.spec import SEQUENCE
 from tpukit.planner import speed
 from tpukit.planner.layout import Layout
 from tpukit.tasks import Task
@@ -50,16 +49,17 @@ def padded_flops(task: Task) -> float:
     """Of one example padded to the full length: every block runs on every token."""
     import tensorflow as tf
 
+    from tpukit.engines.tensorflow.compilers import OpByOp
     from tpukit.models.mode import Mode
     from tpukit.models.network import Network
 
-    network = Network(task.architecture, "bfloat16")
+    network, mode = Network(task.architecture, "bfloat16"), Mode(OpByOp())
 
     def gradients(ids: tf.Tensor) -> Any:
         rows = dict.fromkeys(("input_ids", "token_type_ids", "position_ids", "example_ids"), ids)
         with tf.GradientTape() as tape:
-            states = network.encoder(rows, mode=Mode())
-            logits = network.head(states[:, :1] if task.head == SEQUENCE else states, mode=Mode())
+            states = network.encode(rows, mode)
+            logits = network.logits(states[:, :1] if task.head.reads == "first" else states, mode)
         return tape.gradient(logits, [weight.value for weight in network.weights])
 
     step = tf.function(gradients, jit_compile=True, autograph=False)
@@ -94,7 +94,7 @@ def main(folder: Path, cache_dir: str) -> None:
         job = Job(Config.from_options(max_seq_length=128, **given))
         with job.cache:
             records = job.records(job.find("train_files"), Request(shuffled=True, labelled=True))
-        job.task.settle(records.manifest)
+        job.task = job.task.settled(records.manifest)
         planner, padded = job.planner(records.manifest, DEVICE), padded_flops(job.task)
         for size in BATCH_SIZES:
             layout = dataclasses.replace(planner, batch_size=size).choose().layout

@@ -35,18 +35,15 @@ def unweighted_step(task: Task, layout: Layout, kind: str) -> Any:
     startup.load_tensorflow()
     import tensorflow as tf
 
-    from tpukit.devices.runtime import Runtime
-    from tpukit.models.network import Network
-    from tpukit.training.optimizer import AdamW
-    from tpukit.training.schedule import Schedule
-    from tpukit.training.step import TrainStep
+    from tpukit.engines.tensorflow.engine import TensorFlow
+    from tpukit.training.step import TrainStep, assemble
 
-    maths, scaled = task.config.maths, layout.precision == "float16"
-    network = Network(task.architecture, layout.precision)
-    optimizer = AdamW(network.trained_weights(), maths, Schedule.of(maths, 1000), scaled)
     device = dataclasses.replace(table.TPUS["v3"].replica, kind=kind)
-    runtime = Runtime(tf.distribute.get_strategy(), device)
-    return TrainStep(runtime, network, task, layout, optimizer, maths.seed)
+    engine = TensorFlow(device, tf.distribute.get_strategy())
+    network, optimizer = assemble(
+        engine, task.architecture, layout.precision, task.config.maths, 1000
+    )
+    return TrainStep(engine, network, layout, optimizer)
 
 
 def compiled_update(task: Task, layout: Layout) -> tuple[Any, dict[str, Any]]:
@@ -56,7 +53,7 @@ def compiled_update(task: Task, layout: Layout) -> tuple[Any, dict[str, Any]]:
 
     tokens = tf.zeros([layout.max_rows, layout.row_length], tf.int32)
     slots = tf.zeros([layout.max_rows, layout.slots], tf.int32)
-    marks = tf.zeros([*slots.shape, task.outputs if task.name != "mlm" else 0])
+    marks = tf.zeros([*slots.shape, task.head.outputs if task.name != "mlm" else 0])
     labels = {"regression": tf.zeros(slots.shape), "multilabel": marks, "qa": marks}
     packed = {
         **dict.fromkeys(("input_ids", "token_type_ids", "position_ids", "example_ids"), tokens),

@@ -11,12 +11,12 @@ from huggingface_hub import errors
 
 from tools.launcher.preflight import is_hub_id
 from tpukit import storage
-from tpukit.checkpoints.run_folder import check_is_result
 from tpukit.config import Config
 from tpukit.errors import UsageError
-from tpukit.models import tensorflow_files
-from tpukit.models.adapters import Adapter
-from tpukit.models.source import ModelSource
+from tpukit.hub import tensorflow_files
+from tpukit.hub.adapters import Adapter
+from tpukit.hub.source import ModelSource
+from tpukit.runs.run_folder import check_is_result
 
 _CONFIGS = ("config.json", "bert_config.json")
 _EXTRAS = {"model.safetensors": [], "pytorch_model.bin": ["torch"], "tf_model.h5": []}

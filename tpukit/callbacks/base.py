@@ -9,7 +9,7 @@ from typing import Any
 import keras
 
 from tpukit import storage
-from tpukit.dropin import calls
+from tpukit.keras_fit import calls
 from tpukit.models.network import Network
 
 Logs = dict[str, Any] | None
@@ -23,6 +23,8 @@ class Callback(keras.callbacks.Callback):
     @property
     def is_chief(self) -> bool:
         """Whether this is the one process that writes."""
+        if self.in_trainer:
+            return self.model.engine.is_chief
         return self.model.distribute_strategy.extended.should_checkpoint
 
     @property

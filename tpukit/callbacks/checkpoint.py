@@ -8,10 +8,10 @@ from typing import Any
 
 from tpukit.callbacks import identity, position, state
 from tpukit.callbacks.base import Logs, Saver
-from tpukit.checkpoints import store
 from tpukit.console import count, say
-from tpukit.dropin import calls
 from tpukit.errors import UsageError
+from tpukit.keras_fit import calls
+from tpukit.runs import store
 from tpukit.training.loop import SAVE_SECONDS
 from tpukit.training.signals import StopRequest
 

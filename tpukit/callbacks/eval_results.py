@@ -6,7 +6,7 @@ import numpy as np
 
 from tpukit import storage
 from tpukit.callbacks.base import Callback, Logs
-from tpukit.checkpoints.results import write_scores
+from tpukit.runs.results import write_scores
 
 
 class EvalResults(Callback):

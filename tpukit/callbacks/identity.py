@@ -10,8 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from tpukit.data.manifest import digest
-from tpukit.dropin.batches import Batches, lineage
-from tpukit.dropin.calls import is_a
+from tpukit.keras_fit.batches import Batches, lineage
+from tpukit.keras_fit.calls import is_a
 
 RATE = "the optimizer's learning_rate"
 _INCIDENTAL = ("name", "dtype", "jit_compile")

@@ -1,13 +1,11 @@
 """Logs the peaks of memory on the host and on the devices."""
 
-import contextlib
 import resource
 import sys
 
-import tensorflow as tf
-
 from tpukit.callbacks.base import Callback, Logs
 from tpukit.devices.table import GIB
+from tpukit.engines.tensorflow import engine
 
 
 class Memory(Callback):
@@ -21,10 +19,5 @@ class Memory(Callback):
             return
         unit = 1 if sys.platform == "darwin" else 1024
         logs["host_peak_gib"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / GIB
-        peaks = []
-        for device in tf.config.list_logical_devices():
-            if device.device_type in ("GPU", "TPU"):
-                with contextlib.suppress(ValueError, tf.errors.OpError):  # it keeps no statistics
-                    peaks.append(tf.config.experimental.get_memory_info(device.name)["peak"])
-        if peaks:
-            logs["device_peak_gib"] = max(peaks) / GIB
+        if peak := (self.model.engine if self.in_trainer else engine).peak_bytes():
+            logs["device_peak_gib"] = peak / GIB

@@ -12,7 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tpukit.dropin.patching import replaced
+from tpukit.keras_fit.patching import replaced
 
 
 def start_at(fit: Mapping[str, Any], epoch: int, batch: int, replay: bool) -> contextlib.ExitStack:

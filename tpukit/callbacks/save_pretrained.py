@@ -5,8 +5,8 @@ from typing import Any
 
 from tpukit.callbacks.base import Logs, Saver
 from tpukit.errors import UsageError
-from tpukit.models import export
-from tpukit.models.keras_model import PretrainedModel
+from tpukit.hub import export
+from tpukit.keras_fit.keras_model import PretrainedModel
 
 
 class SavePretrained(Saver):

@@ -5,11 +5,14 @@ import time
 from typing import Any
 
 from tpukit.callbacks.base import Callback, Logs
-from tpukit.devices import runtime, table
-from tpukit.dropin.hugging_face import averages_over_tokens
+from tpukit.devices import table
+from tpukit.engines.tensorflow.connect import accelerator_of
 from tpukit.errors import UsageError
+from tpukit.keras_fit.legacy.hugging_face import averages_over_tokens
+from tpukit.models.architecture import Architecture
 from tpukit.models.families import FAMILIES
-from tpukit.models.spec import MASKED_LM, SEQUENCE, TOKEN, Architecture, ModelSpec
+from tpukit.models.heads import HEADS, Tagger
+from tpukit.models.spec import ModelSpec
 from tpukit.planner import speed
 from tpukit.planner.workload import Workload
 
@@ -92,14 +95,17 @@ class Throughput(Callback):
         return self._steps * self.batch_size if self.batch_size else count
 
     def _mfu_per_token(self, length: int) -> float | None:
-        model, strategy = _architecture(self.model), self.model.distribute_strategy
-        device = self._accelerator or runtime.accelerator_of(strategy)
+        model = _architecture(self.model)
         if model is None:
             return None
-        every_token = model.head != SEQUENCE
+        every_token = model.head.reads != "first"
         workload = Workload({length: 1}, float(every_token), length if every_token else 1)
-        encoder = getattr(self.model, "encoder", None) if self.in_trainer else None
-        precision = encoder.embeddings.precision if encoder else self.model.compute_dtype
+        if self.in_trainer:
+            device, precision = self.model.engine.accelerator, self.model.precision
+        else:
+            device = accelerator_of(self.model.distribute_strategy)
+            precision = self.model.compute_dtype
+        device = self._accelerator or device
         return speed.mfu_per_token(model, workload, device, precision)
 
 
@@ -111,6 +117,5 @@ def _architecture(model: Any) -> Architecture | None:
     if config is None or getattr(config, "model_type", None) not in FAMILIES:
         return None
     spec, name = ModelSpec.from_config(config.to_dict()), type(model).__name__
-    if name.endswith(MASKED_LM):
-        return Architecture(spec, MASKED_LM, spec.vocab_size)
-    return Architecture(spec, SEQUENCE if name.endswith(SEQUENCE) else TOKEN, config.num_labels)
+    head = next((each for each in HEADS.values() if name.endswith(each.suffix)), Tagger)
+    return Architecture(head.sized(spec, config.num_labels))

@@ -28,6 +28,7 @@ _RUNNING = (
     "may_abstain",
     "max_answer_length",
     "cache_dir",
+    "backend",
     "device",
     "tpu",
     "precision",
@@ -63,6 +64,7 @@ COMMANDS = {
             ),
             *("batch_size", "num_train_epochs", "max_steps"),
             *("precision", "micro_batch_size", "recompute", "packing"),
+            *("backend", "shard_optimizer"),
         ),
     ),
     "prepare": Command(
@@ -81,7 +83,7 @@ COMMANDS = {
     ),
     "doctor": Command(
         "Check that this machine can train, and say how to fix it if not.",
-        ("device", "tpu", "model", "train_files", "test_files", "output_dir"),
+        ("backend", "device", "tpu", "model", "train_files", "test_files", "output_dir"),
     ),
 }
 

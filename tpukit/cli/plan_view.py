@@ -66,7 +66,7 @@ def _settings(plan: Plan) -> Iterator[str]:
         yield (
             f"  {name:10}{each['micro_batch_size']:5}{each['mean_passes']:8.3g}  "
             f"{each['recompute']:10}{each['needed_gib']:7.2f}{each['relative_flops']:7.2f}x"
-            f"{each['relative_time']:7.2f}x"
+            f"{each['relative_time']:7.2f}x{'  sharded' * each['shard_optimizer']}"
         )
 
 
@@ -99,4 +99,5 @@ def _costs(plan: Plan) -> Iterator[str]:
 
 def _flags(plan: Plan) -> str:
     names = ("precision", "micro_batch_size", "recompute")
-    return " ".join(f"--{name}={plan[name]}" for name in names)
+    sharding = ["--backend=jax", "--shard_optimizer=true"] * plan["shard_optimizer"]
+    return " ".join([*(f"--{name}={plan[name]}" for name in names), *sharding])

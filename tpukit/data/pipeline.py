@@ -1,7 +1,7 @@
 """The one route from shards to the step. It is all tf.data ops, so a pod's workers can run it."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 
 import tensorflow as tf
 
@@ -10,11 +10,9 @@ from tpukit.data.packing import Batch, pack
 from tpukit.data.shards import SHUFFLE_SHARDS
 from tpukit.planner.layout import Layout
 
-_PREFETCH = 4
-_GROUP, _GROUP_BYTES = 16, 2**26  # the most updates that go to a device together
+_PARALLEL = 4  # updates that are packed at a time
 _plain = tf.autograph.experimental.do_not_convert  # converting would only slow the start
 
-Tensors = dict[str, tf.Tensor]
 Features = Mapping[str, tf.RaggedTensor]
 Targets = Callable[[Features, tf.Tensor], Batch]
 """Says what is scored in parsed records, given two integers that seed any random choice."""
@@ -71,7 +69,11 @@ class Feed:
             key = tf.stack([tf.constant(seed, tf.int64), number])
             return pack(self.targets(parse(self.records, serialized), key), self.layout)
 
-        return numbered.map(convert, num_parallel_calls=_PREFETCH, deterministic=True)
+        # The tuner can miss the signal to stop, and closing an iterator then takes up to a minute.
+        options = tf.data.Options()
+        options.autotune.enabled = False
+        packed = numbered.map(convert, num_parallel_calls=_PARALLEL, deterministic=True)
+        return packed.with_options(options)
 
 
 def parse(records: Records, serialized: tf.Tensor) -> Features:
@@ -106,53 +108,3 @@ def shuffled_epoch(
     groups = tf.data.Dataset.from_tensor_slices(shards).batch(SHUFFLE_SHARDS)
     groups = groups.filter(_plain(lambda _, starts, counts: starts[-1] + counts[-1] > skip))
     return groups.map(load).prefetch(1).unbatch()
-
-
-def distribute(
-    strategy: tf.distribute.Strategy, build: Callable[[], tf.data.Dataset]
-) -> tf.data.Dataset | tf.distribute.DistributedDataset:
-    """Every host packs the whole update, and keeps the rows of its own replicas.
-
-    tf.data's tuner can miss the signal to stop, and closing its iterator then takes up to a minute.
-    So it is off here, and one device does without a distributed dataset, which starts another.
-    """
-
-    def for_host(context: tf.distribute.InputContext) -> tf.data.Dataset:
-        share = context.num_replicas_in_sync // context.num_input_pipelines
-        start = context.input_pipeline_id * share
-
-        @_plain
-        def own(packed: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-            return {name: x[start : start + share] for name, x in packed.items()}
-
-        options = tf.data.Options()
-        options.autotune.enabled = False
-        packed = build().map(own).unbatch()
-        ahead = max(_PREFETCH, group_size(packed.element_spec))
-        return packed.prefetch(ahead * share).with_options(options)
-
-    if isinstance(strategy, tf.distribute.OneDeviceStrategy):
-        return for_host(tf.distribute.InputContext())
-    return strategy.distribute_datasets_from_function(for_host)
-
-
-def group_size(update: Mapping[str, tf.TensorSpec]) -> int:
-    size = sum(spec.shape.num_elements() * spec.dtype.size for spec in update.values())
-    return min(max(_GROUP_BYTES // size, 1), _GROUP)
-
-
-def stack(updates: Iterator[Tensors], number: tf.Tensor, size: int) -> Tensors:
-    """The next `number` updates, at the start of tensors that have room for `size`."""
-    arrays = {
-        name: tf.TensorArray(spec.dtype, size, element_shape=spec.shape)
-        for name, spec in updates.element_spec.items()  # type: ignore[attr-defined]
-    }
-
-    def write(index: tf.Tensor, arrays: dict[str, tf.TensorArray]) -> tuple:
-        return index + 1, {k: arrays[k].write(index, x) for k, x in next(updates).items()}
-
-    _, filled = tf.while_loop(lambda i, _: i < number, write, (0, arrays), parallel_iterations=1)
-    return {
-        name: tf.ensure_shape(array.stack(), [size, *arrays[name].element_shape])
-        for name, array in filled.items()
-    }

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tpukit import storage
 from tpukit.data.manifest import MANIFEST, SHARD_PREFIX
-from tpukit.models.export import MODEL_FILES
-from tpukit.models.tokenizer import TOKENIZER_FILES
+from tpukit.hub.export import MODEL_FILES
+from tpukit.hub.tokenizer import TOKENIZER_FILES
 
 RECORD, FLAGS, METRICS = "run.json", "flags.txt", "metrics.jsonl"
 CHECKPOINTS, CURVES = "checkpoints", "tensorboard"

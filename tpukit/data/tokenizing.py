@@ -14,8 +14,8 @@ from tpukit.data.manifest import digest
 from tpukit.data.threads import map_ahead
 from tpukit.data.token_ids import TokenIds
 from tpukit.errors import UsageError
+from tpukit.hub.tokenizer import with_settings
 from tpukit.models.spec import ModelSpec
-from tpukit.models.tokenizer import with_settings
 
 Tokens = dict[str, list[Any]]
 """`input_ids` and `token_type_ids`, each a list per example."""

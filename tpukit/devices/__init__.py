@@ -1,1 +1,1 @@
-"""What tpukit knows about each device, and connecting to one."""
+"""What tpukit knows about each device, and which framework drives it."""

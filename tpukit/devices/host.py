@@ -1,6 +1,7 @@
-"""What this machine has, found without TensorFlow and without the network."""
+"""What this machine has, found without a framework and without the network."""
 
 import os
+import subprocess
 from pathlib import Path
 
 import psutil
@@ -9,9 +10,25 @@ from tpukit.devices.table import GIB, Accelerator
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 _GOOGLE = "0x1ae0"
-_TPU_BY_PCI_ID = {"0x0027": "v3", "0x005e": "v4", "0x0063": "v5e", "0x0062": "v5p", "0x006f": "v6e"}
+_TPU_BY_PCI_ID = {
+    "0x0027": "v3",
+    "0x005e": "v4",
+    "0x0063": "v5e",
+    "0x0062": "v5p",
+    "0x006f": "v6e",
+    "0x0076": "v7x",
+}
 _V2_SUBSYSTEM = "0x004e"  # v2 shares its PCI id with v3
 _CPU_USABLE = 0.75  # of the RAM; the rest is for TensorFlow itself, input and checkpoints
+
+
+def kind_of(device: str, pod: str | None) -> str:
+    """What --device and --tpu mean on this machine: "tpu", "gpu" or "cpu"."""
+    if pod or (device == "auto" and tpu_generation()):
+        return "tpu"
+    if device == "auto":
+        return "gpu" if has_nvidia_driver() else "cpu"
+    return device.partition(":")[0]
 
 
 def tpu_generation() -> str | None:
@@ -29,6 +46,15 @@ def has_nvidia_driver() -> bool:
     return not hidden and any(
         map(os.path.exists, ("/dev/nvidiactl", "/usr/lib/wsl/lib/nvidia-smi"))
     )
+
+
+def gpu_capability() -> float:
+    """The compute capability of the newest GPU, or 0 if its driver does not say."""
+    command = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
+    try:
+        return max(map(float, subprocess.check_output(command, timeout=20).split()))
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return 0.0
 
 
 def cpu(replicas: int = 1) -> Accelerator:

@@ -8,14 +8,11 @@ import sys
 import tempfile
 from collections.abc import Iterator
 
+from tpukit.config import Mechanics
 from tpukit.console import say
-from tpukit.devices import host
+from tpukit.devices import backends, host, table
 from tpukit.errors import UsageError
 
-TPU_INSTALL = (
-    "On a TPU VM, run tools/install_tpu.sh, which installs tensorflow-tpu 2.19.1 and libtpu, and "
-    "then `source ~/tpukit-venv/bin/activate`. `tpukit doctor` checks each part."
-)
 MLIR_BRIDGE = "--tf_mlir_enable_mlir_bridge"
 _PLUGIN = "TF_PLUGGABLE_DEVICE_LIBRARY_PATH"
 # What Google's release tests of TensorFlow on TPUs switch on. Without them the old bridge is used.
@@ -53,12 +50,12 @@ def tpu_xla_flags() -> str:
 
 def set_variables(pod: str | None) -> None:
     """Variables that the user has set are left alone, except for TPU_LIBRARY_PATH."""
-    for_tpu = tpu_variables(pod)
-    has_tpu = bool(pod) or _PLUGIN in for_tpu
+    for_jax = os.environ.get(backends.VARIABLE) == "jax"
+    for_tpu = _jax_variables(pod) if for_jax else tpu_variables(pod)
+    has_tpu = not for_jax and (bool(pod) or _PLUGIN in for_tpu)
     defaults = {
         # Why libtpu did not load is logged as mere information, and the level is read only once.
         "TF_CPP_MIN_LOG_LEVEL": "0" if has_tpu else "3",
-        "KERAS_BACKEND": "tensorflow",
         # A TPU build would otherwise cache up to 160 GiB of records that are read once.
         "GCS_READ_CACHE_BLOCK_SIZE_MB": "16",
         "GCS_READ_CACHE_MAX_SIZE_MB": "0",
@@ -66,6 +63,8 @@ def set_variables(pod: str | None) -> None:
     }
     for name, value in defaults.items():
         os.environ.setdefault(name, value)
+    if for_jax and "cpu" not in (os.environ.get("JAX_PLATFORMS") or "cpu"):
+        os.environ["JAX_PLATFORMS"] += ",cpu"  # where variables wait until they are sharded
     if has_tpu:
         os.environ["TF_XLA_FLAGS"] = tpu_xla_flags()
     if _PLUGIN in for_tpu:
@@ -77,24 +76,29 @@ def set_variables(pod: str | None) -> None:
 
 
 def load_tensorflow(pod: str | None = None) -> None:
-    """Imports TensorFlow and Keras."""
+    """Imports TensorFlow, and Keras on the backend that is settled, or else on the usual one.
+
+    Where JAX computes, TensorFlow only reads the input, and is shown no accelerator.
+    """
+    for_jax = backends.settle(Mechanics(tpu=pod)) == "jax"
     set_variables(pod)
     try:
-        with quietly():
-            import keras
+        with quietly(), _without_tpu() if for_jax else contextlib.nullcontext():
+            import keras  # noqa: F401
             import tensorflow as tf
     except ModuleNotFoundError as error:
         raise UsageError(
             f"{error}. From tpukit's folder, run `pip install '.[cpu]'` or `pip install '.[gpu]'`. "
-            + TPU_INSTALL
+            + backends.TPU_INSTALL
         ) from None
     except Exception as error:  # a plugin that does not load raises one of TensorFlow's own types
         raise UsageError(
             f"TensorFlow is installed, but importing it fails: {error}\nThat usually means "
             "versions that do not go together. Install tpukit in a fresh virtual environment."
         ) from None
-    if keras.backend.backend() != "tensorflow":
-        raise UsageError("tpukit needs Keras on TensorFlow. Set KERAS_BACKEND=tensorflow.")
+    if for_jax and tf.config.get_visible_devices("GPU"):
+        with contextlib.suppress(RuntimeError):  # a script has already computed on it
+            tf.config.set_visible_devices([], "GPU")
     if _silenced():
         tf.get_logger().setLevel("ERROR")
 
@@ -128,6 +132,26 @@ def quietly() -> Iterator[None]:
         finally:
             sys.stderr.flush()
             os.dup2(stderr.fileno(), 2)
+
+
+def _jax_variables(pod: str | None) -> dict[str, str]:
+    on_tpu = pod or host.tpu_generation()
+    return {
+        "XLA_PYTHON_CLIENT_MEM_FRACTION": str(table.GPU_USABLE),
+        **({} if on_tpu else {"TPU_SKIP_MDS_QUERY": "1"}),
+    }
+
+
+@contextlib.contextmanager
+def _without_tpu() -> Iterator[None]:
+    """TensorFlow opens libtpu as it is imported, and only one framework can hold that."""
+    before = {name: os.environ.pop(name, None) for name in (_PLUGIN, "TPU_LOAD_LIBRARY")}
+    os.environ["TPU_LOAD_LIBRARY"] = "0"
+    try:
+        yield
+    finally:
+        del os.environ["TPU_LOAD_LIBRARY"]
+        os.environ.update({name: value for name, value in before.items() if value is not None})
 
 
 def _silenced() -> bool:

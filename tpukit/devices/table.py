@@ -23,6 +23,13 @@ class Accelerator:
     replicas: int = 1
     hosts: int = 1
     known_speed: bool = True  # False where `tflops` and `bandwidth_gbs` are only typical
+    always_compiled: bool = False  # whether its engine has XLA compile a whole step on a CPU too
+    shards: bool = False  # whether its engine can deal the optimizer's state to the replicas
+
+    @property
+    def op_by_op(self) -> bool:
+        """Such a device has no need of static shapes, and skips the padding."""
+        return self.kind == "cpu" and not self.always_compiled
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +46,7 @@ TPUS = {
     "v5e": _Generation(Accelerator("v5e", "tpu", 15.75, 197, 820), 1, 4),
     "v5p": _Generation(Accelerator("v5p", "tpu", 95.74, 459, 2460), 2, 4),
     "v6e": _Generation(Accelerator("v6e", "tpu", 31.25, 918, 1640), 1, 4),
+    "v7x": _Generation(Accelerator("v7x", "tpu", 95.9, 1155, 3700), 1, 8),
 }
 GPUS = {
     gpu.name: gpu
@@ -63,6 +71,7 @@ GPUS = {
 _SYNONYMS = {  # patterns, so that the names in Colab's and Kaggle's menus can be given as they are
     "^colab[- ]tpu$": "v5e-1",
     "^kaggle[- ]tpu$": "v5e-8",
+    "^tpu7x": "v7x",
     r"\b(tpu|gpu|vm)\b|\s": "",
     "v5litepod": "v5e",
     "h100-?sxm": "h100",
@@ -98,6 +107,14 @@ def lookup(name: str, memory_gib: float | None = None) -> Accelerator:
                 "--device_memory_gib."
             )
     return dataclasses.replace(found, memory_gib=memory_gib or found.memory_gib)
+
+
+def tpu(generation: str | None, replicas: int) -> Accelerator:
+    """Chips of a kind that the PCI bus does not reveal are planned for as v3."""
+    entry = TPUS[generation or "v3"]
+    name = f"{generation or 'unknown'}-{replicas * entry.cores_per_replica}"
+    known = generation is not None
+    return dataclasses.replace(entry.replica, name=name, replicas=replicas, known_speed=known)
 
 
 def unknown_gpu(name: str, memory_gib: float) -> Accelerator:

@@ -1,19 +1,17 @@
-"""Loads TensorFlow and connects, which a job leaves until its quick checks have passed."""
+"""Loads a framework and connects, which a job leaves until its quick checks have passed."""
 
 from typing import TYPE_CHECKING
 
-from tpukit.config import Mechanics
+from tpukit import engines, storage
+from tpukit.config import Config
 from tpukit.console import say
-from tpukit.devices import startup
 
 if TYPE_CHECKING:
-    from tpukit.devices.runtime import Runtime
+    from tpukit.engines.base import Engine
 
 
-def connect(mechanics: Mechanics) -> "Runtime":
-    startup.load_tensorflow(mechanics.tpu)
-    from tpukit.devices import runtime
-
-    connected = runtime.connect(mechanics.device, mechanics.tpu)
-    say(f"Device     {connected.describe()}")
-    return connected
+def connect(config: Config) -> "Engine":
+    engine = engines.connect(config.mechanics)
+    engine.keep_programs(storage.join(config.cache_dir, f"{engine.name.lower()}-programs"))
+    say(f"Device     {engine.describe()}")
+    return engine

@@ -5,15 +5,14 @@ import importlib.metadata
 import importlib.util
 import os
 from collections.abc import Callable, Iterator
-from typing import Any
 
-from tpukit import storage
-from tpukit.config import Config
+from tpukit import engines, storage
+from tpukit.config import Config, Mechanics
 from tpukit.data.readers import patterns_in
-from tpukit.devices import host, startup
+from tpukit.devices import backends, host, startup
 from tpukit.errors import TpukitError
-from tpukit.models.source import ModelSource
-from tpukit.models.spec import read_spec
+from tpukit.hub.layouts import read_spec
+from tpukit.hub.source import ModelSource
 
 TPU_BUILD = "2.19.1"
 _DISTRIBUTIONS = ("tensorflow", "tensorflow-cpu", "tensorflow-tpu", "tf-nightly")
@@ -44,7 +43,7 @@ def examine(config: Config) -> Iterator[Finding]:
     if for_tpu:
         yield _libtpu()
         yield _variables(pod)
-    yield _attempt("computation", lambda: _compute(device, pod))
+    yield _attempt("computation", lambda: _compute(config.mechanics))
 
     if model := config.model.model:
         source = ModelSource(model, config.model.revision, config.cache_dir)
@@ -73,7 +72,7 @@ def _tensorflow_build(for_tpu: bool) -> Finding:
     found = ", ".join(f"{name} {version}" for name, version in installed.items()) or "not installed"
     fix = None
     if for_tpu and installed != {"tensorflow-tpu": TPU_BUILD}:
-        fix = f"A TPU needs tensorflow-tpu {TPU_BUILD}, and no other build. {startup.TPU_INSTALL}"
+        fix = f"A TPU needs tensorflow-tpu {TPU_BUILD}, and no other build. {backends.TPU_INSTALL}"
     elif len(installed) != 1:
         fix = "Builds overwrite each other. Uninstall any, then install tpukit's [cpu] or [gpu]."
     return Finding("TensorFlow", found, fix)
@@ -81,7 +80,7 @@ def _tensorflow_build(for_tpu: bool) -> Finding:
 
 def _libtpu() -> Finding:
     if importlib.util.find_spec("libtpu") is None:
-        return Finding("libtpu", "not installed", startup.TPU_INSTALL)
+        return Finding("libtpu", "not installed", backends.TPU_INSTALL)
     return Finding("libtpu", "installed")
 
 
@@ -97,39 +96,17 @@ def _variables(pod: str | None) -> Finding:
     return Finding("variables", "none conflicts")
 
 
-def _compute(device: str, pod: str | None) -> str:
-    startup.load_tensorflow(pod)
-    import tensorflow as tf
-
-    from tpukit.devices.runtime import connect
-
-    runtime = connect(device, pod)
-    strategy, replicas = runtime.strategy, runtime.accelerator.replicas
-
+def _compute(mechanics: Mechanics) -> str:
+    engine = engines.connect(mechanics)
+    replicas = engine.accelerator.replicas
     remedy = "Stop any other process that holds the device, or recreate the VM."
     try:
-        results = sum_over_replicas(strategy)()
-        sums = {float(each) for each in strategy.experimental_local_results(results)}
-    except tf.errors.OpError as error:
-        raise TpukitError(f"{error.message.strip().splitlines()[-1]}\n{remedy}") from None
+        sums = engine.replica_sums()
+    except TpukitError as error:
+        raise TpukitError(f"{error}\n{remedy}") from None
     if sums != {replicas * (replicas + 1) / 2}:
         raise TpukitError(f"The replicas gave the wrong sums: {sorted(sums)}.\n{remedy}")
-    return f"right on {runtime.describe()}"
-
-
-def sum_over_replicas(strategy: Any) -> Any:
-    """A function in which replica n multiplies matrices to get n + 1, and all add those up."""
-    import tensorflow as tf
-
-    def on_replica() -> tf.Tensor:
-        context = tf.distribute.get_replica_context()
-        own = tf.fill([8, 8], tf.cast(context.replica_id_in_sync_group + 1, tf.float32))
-        return context.all_reduce("SUM", tf.reduce_mean(own @ tf.eye(8)))
-
-    def check() -> Any:
-        return strategy.run(on_replica)
-
-    return tf.function(check, autograph=False)
+    return f"right on {engine.describe()}"
 
 
 def _read(files: str) -> str:

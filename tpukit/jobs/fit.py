@@ -1,33 +1,29 @@
-"""The part of `tpukit train` that needs TensorFlow: plan, build, resume, train and export."""
+"""The part of `tpukit train` that needs a framework: plan, build, resume, train and export."""
 
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 from tpukit import flagfile
-from tpukit.checkpoints.run_folder import Identity, RunFolder
-from tpukit.checkpoints.store import Checkpoint
 from tpukit.console import count, say
 from tpukit.data import cache
 from tpukit.data.manifest import Records
-from tpukit.devices.runtime import Runtime
 from tpukit.devices.table import GIB
+from tpukit.engines.base import Engine
 from tpukit.errors import OutOfMemoryError, UsageError
+from tpukit.hub import weights
+from tpukit.hub.export import export, write_model
 from tpukit.jobs.job import Job
-from tpukit.models.export import export, write_model
-from tpukit.models.keras_model import PretrainedModel
 from tpukit.models.network import Network
-from tpukit.models.spec import SEQUENCE, TOKEN
 from tpukit.planner import report
-from tpukit.planner.search import Candidate, Planner
+from tpukit.planner.search import MECHANICS, Candidate, Planner
+from tpukit.runs.run_folder import Identity, RunFolder
+from tpukit.runs.store import Checkpoint
 from tpukit.training import out_of_memory
 from tpukit.training.history import History
 from tpukit.training.inference import Inference
 from tpukit.training.loop import Loop
-from tpukit.training.optimizer import AdamW
 from tpukit.training.progress import describe_scores
-from tpukit.training.schedule import Schedule
-from tpukit.training.step import InferenceStep
 from tpukit.training.updater import Updater
 
 _GLANCE = 128  # training examples that show, without test data, if every answer is the same
@@ -35,7 +31,7 @@ _GLANCE = 128  # training examples that show, without test data, if every answer
 
 def fit(
     job: Job,
-    runtime: Runtime,
+    engine: Engine,
     records: Records,
     test: Records | None,
     folder: RunFolder,
@@ -44,26 +40,26 @@ def fit(
     callbacks: Sequence[Any],
 ) -> dict[str, Any]:
     config, task = job.config, job.task
-    planner = job.planner(records.manifest, runtime.accelerator)
+    planner = job.planner(records.manifest, engine.accelerator)
     plan = _choose(planner)
     _introduce(job, plan, identity.steps)
 
     checkpoint = next(folder.checkpoints.intact(), None) if resuming else None
     history = History(**checkpoint.notes) if checkpoint else History()
-    if len(set(runtime.from_each_process(history.step))) > 1:
+    if len(set(engine.from_each_process(history.step))) > 1:
         raise UsageError("The hosts found different checkpoints. They must share --output_dir.")
     if checkpoint:
         say(f"Resuming   from step {checkpoint.step:,}")
 
     with out_of_memory.explaining(lambda: report.nothing_fits(planner, planner.smallest())):
-        updater = _build(job, runtime, records, planner, identity.steps)
+        updater = Updater(engine, task, records, planner, identity.steps)
         updater.start(plan, lambda: _load_state(job, updater, checkpoint))
-    if runtime.is_chief:
+    if engine.is_chief:
         folder.begin(identity, history.step, flagfile.write(config.to_flags()))
 
     def inference(data: Records) -> Inference:
-        layout = job.planner(data.manifest, runtime.accelerator).for_inference()
-        return Inference(InferenceStep(runtime, updater.network, task, layout), data)
+        layout = job.planner(data.manifest, engine.accelerator).for_inference()
+        return Inference(engine, updater.network, task, layout, data)
 
     validation = inference(test) if test else None
     notes = job.notes(records.manifest)
@@ -84,18 +80,18 @@ def fit(
         scores = loop.run()
 
     results = {"steps": history.step, "train_loss": history.lines[-1]["loss"], **scores}
-    if runtime.is_chief:
+    if engine.is_chief:
         if scores:
             say(f"Scores     {describe_scores(scores)}")
         with folder.finishing(identity, results, scores) as staged:
             write_model(staged, updater.network, _tokenizer(job), task.head_config(), notes)
         say(f"Saved      {folder.path}")
-    if validation is None and task.head in (SEQUENCE, TOKEN):
+    if validation is None and task.head.takes_labels:
         validation = inference(dataclasses.replace(records, limit=_GLANCE))
         validation.evaluate()
     if validation:
         validation.warn_if_constant()
-    runtime.from_each_process(0)  # a process that left early would take the others down
+    engine.from_each_process(0)  # a process that left early would take the others down
     return results
 
 
@@ -110,7 +106,7 @@ def _choose(planner: Planner) -> Candidate:
     if planner.device.kind != "cpu":
         say("The estimate is over the device's memory. Trying anyway.")
         return plan
-    automatic = planner.freed("micro_batch_size", "recompute").choose()
+    automatic = planner.freed(*MECHANICS).choose()
     if not automatic.fits:
         raise OutOfMemoryError(report.nothing_fits(planner, automatic))
     say(
@@ -136,39 +132,22 @@ def _introduce(job: Job, plan: Candidate, steps: int) -> None:
     )
 
 
-def _build(job: Job, runtime: Runtime, records: Records, planner: Planner, steps: int) -> Updater:
-    maths, precision = job.config.maths, planner.precision
-    with runtime.strategy.scope():
-        network = Network(job.task.architecture, precision)
-        schedule = Schedule.of(maths, steps)
-        optimizer = AdamW(network.trained_weights(), maths, schedule, precision == "float16")
-    network.optimizer = optimizer  # where Keras callbacks look for it
-    return Updater(runtime, network, optimizer, job.task, records, planner)
-
-
 def _tokenizer(job: Job) -> Any | None:
-    return job.task.tokenizing.as_trained(by_word=job.task.head == TOKEN)
+    return job.task.tokenizing.as_trained(by_word=job.task.label_form == "tags")
 
 
 def _let_callbacks_save(job: Job, network: Network, notes: dict[str, Any]) -> None:
-    """A .keras file from ModelCheckpoint loads as the model that `from_pretrained` gives."""
-    head = job.task.head_config()
-
     def save_pretrained(folder: str, tokenizer: Any | None = None) -> None:
-        export(folder, network, tokenizer or _tokenizer(job), head, notes)
+        export(folder, network, tokenizer or _tokenizer(job), job.task.head_config(), notes)
 
-    def save(path: str, **options: Any) -> None:
-        labels = list(head.get("id2label", {0: "LABEL_0"}).values())
-        PretrainedModel.around(network, job.task.name, labels).save(path, **options)
-
-    network.save_pretrained, network.save = save_pretrained, save
+    network.save_pretrained = save_pretrained
 
 
 def _load_state(job: Job, updater: Updater, checkpoint: Checkpoint | None) -> None:
     model = job.config.model
     if checkpoint is None or model.lora_rank:
         source = None if model.from_scratch else job.source
-        updater.network.load(source, job.task.keep_head, job.config.maths.seed)
+        weights.load(updater.network, source, job.task.keep_head, job.config.maths.seed)
     if checkpoint is None:
         updater.optimizer.reset()
     else:

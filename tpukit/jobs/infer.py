@@ -6,16 +6,18 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from tpukit import storage
-from tpukit.checkpoints.results import scores_name, write_scores
-from tpukit.checkpoints.run_folder import check_is_result, read_record
 from tpukit.config import Config, ModelOptions
 from tpukit.console import say
 from tpukit.data import cache
 from tpukit.data.preparing import Request
+from tpukit.devices import backends
 from tpukit.errors import UsageError
+from tpukit.hub import weights
 from tpukit.jobs import device
 from tpukit.jobs.job import Input, Job
 from tpukit.jobs.overlap import protect_inputs
+from tpukit.runs.results import scores_name, write_scores
+from tpukit.runs.run_folder import check_is_result, read_record
 
 if TYPE_CHECKING:
     from tpukit.training.inference import Inference
@@ -33,7 +35,7 @@ def evaluate(config: Config, data: Any = None) -> dict[str, float]:
         inference = _load(job, found, request)
         with cache.unchanged(inference.records):
             scores = inference.evaluate()
-    if output.output_dir and inference.step.runtime.is_chief:
+    if output.output_dir and inference.step.engine.is_chief:
         write_scores(output.output_dir, output.run_name, scores)
     return scores
 
@@ -42,7 +44,7 @@ def predict(config: Config, data: Any = None) -> Iterator[dict[str, Any]]:
     """Yields an answer for each input, in order. Any `output_file` appears after the last one."""
     # Labels are not read, so a training flagfile's --label_column need not be there.
     config = dataclasses.replace(config, data=dataclasses.replace(config.data, label_column=None))
-    job = _trained_job(config)
+    job = _trained_job(config, predicting=True)
     found = job.find("input_files", data, "test")
     path = config.files.output_file
     if path is None:
@@ -63,8 +65,9 @@ def _answers(job: Job, found: Input) -> Iterator[dict[str, Any]]:
             yield {**place, **answer}
 
 
-def _trained_job(config: Config) -> Job:
+def _trained_job(config: Config, predicting: bool = False) -> Job:
     """A training flagfile names the model that its run began with, but means what that became."""
+    backends.settle(config.mechanics)  # before a reader can import Keras
     asked, folder = config.model, config.output.output_dir
     location = config.require("model").rstrip("/")
     model = ModelOptions(asked.model, asked.revision, asked.tokenizer)
@@ -78,7 +81,7 @@ def _trained_job(config: Config) -> Job:
         say(f"Using the model that this run trained, in {folder}.")
         model = ModelOptions(folder)
     check_is_result(model.model or location)
-    return Job(dataclasses.replace(config, model=model), trained=True)
+    return Job(dataclasses.replace(config, model=model), trained=True, predicting=predicting)
 
 
 def _load(job: Job, found: Input, request: Request) -> "Inference":
@@ -89,16 +92,16 @@ def _load(job: Job, found: Input, request: Request) -> "Inference":
             "random. Give the --output_dir of a finished `tpukit train` as --model, or for a "
             "pretrained language model, --task=mlm."
         )
-    task.settle(None)
-    runtime = device.connect(job.config.mechanics)
+    job.task = task = task.settled(None)
+    engine = device.connect(job.config)
     from tpukit.models.network import Network
     from tpukit.training.inference import Inference
-    from tpukit.training.step import InferenceStep
 
-    records = job.records(found, request, runtime.is_pod)
-    layout = job.planner(records.manifest, runtime.accelerator).for_inference()
+    records = job.records(found, request, engine.is_pod)
+    layout = job.planner(records.manifest, engine.accelerator).for_inference()
     say(f"Task       {task.describe()}; in {layout.precision}")
-    with runtime.strategy.scope():
+    with engine.scope():
         network = Network(task.architecture, layout.precision)
-    network.load(job.source, keep_head=True, seed=0)
-    return Inference(InferenceStep(runtime, network, task, layout), records)
+    with engine.loading():
+        weights.load(network, job.source, keep_head=True, seed=0)
+    return Inference(engine, network, task, layout, records)

@@ -18,10 +18,11 @@ from tpukit.data.readers.columns import as_flags
 from tpukit.data.tokenizing import Tokenizing
 from tpukit.devices.table import Accelerator
 from tpukit.errors import UsageError
-from tpukit.models import export
-from tpukit.models.source import ModelSource
-from tpukit.models.spec import SPAN, TOKEN, ModelSpec, read_spec
-from tpukit.models.tokenizer import load_tokenizer
+from tpukit.hub import export
+from tpukit.hub.layouts import read_spec
+from tpukit.hub.source import ModelSource
+from tpukit.hub.tokenizer import load_tokenizer
+from tpukit.models import heads
 from tpukit.planner.search import Planner
 from tpukit.tasks import Task, task_class
 from tpukit.tasks.base import AS_WRITTEN
@@ -49,17 +50,17 @@ class Input:
 class Job:
     """With `trained`, the task, length and columns default to those the model was trained with."""
 
-    def __init__(self, config: Config, trained: bool = False) -> None:
+    def __init__(self, config: Config, trained: bool = False, predicting: bool = False) -> None:
         model = config.model
         self.source = ModelSource(config.require("model"), model.revision, config.cache_dir)
         self.cache = cache.Cache(config.cache_dir)
         self._overrides = options.split_pairs(model.config_overrides)
         self._spec = read_spec(self.source, self._overrides)
-        self._trained = trained
+        self._predicting = predicting
         self._notes = export.trained_with(self._spec.config) if trained else {}
         unset = {k: self._notes[k] for k in self._notes.keys() & set(_REMEMBERED) - config.given}
         self.config = Config.from_options(**{**config.options(), **unset})
-        implied = _implied_task(self._spec) if trained else "classification"
+        implied = heads.implied(self._spec).task if trained else "classification"
         self.task_class = task_class(self.config.task.task or implied)
 
     @functools.cached_property
@@ -81,6 +82,7 @@ class Job:
 
     @functools.cached_property
     def task(self) -> Task:
+        """The task as far as it is known. A command puts a settled one in its place."""
         return self.task_with(self.tokenizer)
 
     def task_with(self, tokenizer: Any | None) -> Task:
@@ -88,7 +90,9 @@ class Job:
         if self.config.model.from_scratch and tokenizer is not None:
             spec = spec.for_tokenizer(tokenizer, keep_size="vocab_size" in self._overrides)
         length = self.config.data.max_seq_length
-        return self.task_class(self.config, Tokenizing(tokenizer, spec, length))
+        return self.task_class.of(
+            self.config, Tokenizing(tokenizer, spec, length), self._predicting
+        )
 
     def find(self, flag: str, data: Any = None, split: str = "train") -> Input:
         """Quickly checks that the data of `flag`, or `data` in memory, is there and readable."""
@@ -103,7 +107,7 @@ class Job:
             feature_names=tuple(options.split_pairs(asked.feature_names).items()),
             form=self.task_class.label_form,
             remembered=remembered_columns(saved, self.task_class.label_form) if saved else None,
-            labelled=not (self._trained and flag == "input_files"),
+            labelled=not self._predicting,
             encoding=asked.encoding,
             unlabelled=asked.unlabelled,
             skip_bad_rows=asked.skip_bad_rows,
@@ -120,7 +124,6 @@ class Job:
                 "A pod's workers read records from a bucket. Put --output_dir or --cache_dir, and "
                 "any prepared folder, on gs://."
             )
-        self.task.predicting = request.labelled is False
         if request.labelled and not self.task.needs_labels:
             request = dataclasses.replace(request, labelled=None)
         if found.source:
@@ -189,12 +192,3 @@ def describe_records(name: str, manifest: Manifest) -> str:
     if manifest.labels and manifest.labels.names:
         lines.append(f"Labels     {manifest.labels.describe()}")
     return "\n".join(lines)
-
-
-def _implied_task(spec: ModelSpec) -> str:
-    """The task of a checkpoint that was trained elsewhere."""
-    for head, task in ((TOKEN, "tagging"), (SPAN, "qa")):
-        if spec.has_head(head):
-            return task
-    by_problem = {"regression": "regression", "multi_label_classification": "multilabel"}
-    return by_problem.get(spec.problem_type, "classification")

@@ -10,12 +10,12 @@ from tpukit.config import RECOMPUTE_POLICIES, Config
 from tpukit.data.chunk import Chunk
 from tpukit.data.manifest import Manifest
 from tpukit.data.shards import SHARD_BYTES, SHUFFLE_SHARDS
-from tpukit.devices import host, table
+from tpukit.devices import backends, host, table
 from tpukit.devices.table import GIB, Accelerator
 from tpukit.errors import UsageError
 from tpukit.jobs.job import Input, Job
 from tpukit.planner import report
-from tpukit.planner.search import Candidate, Planner
+from tpukit.planner.search import MECHANICS, Candidate, Planner
 from tpukit.tasks import Task
 
 SAMPLE_TOKENS = 1_000_000
@@ -38,7 +38,7 @@ def plan(config: Config, train_data: Any = None) -> dict[str, Any]:
     sample = _sample(job, job.find("train_files", train_data)) if has_data else None
     task, planner = planner_for(job, sample)
     chosen = planner.choose()
-    candidates = planner.freed("micro_batch_size", "recompute").candidates
+    candidates = planner.freed(*MECHANICS).candidates
     fastest = candidates[0]
     examples = config.plan.num_examples
     if sample and sample.complete and not examples:
@@ -86,7 +86,7 @@ def planner_for(job: Job, sample: Sample | None = None) -> tuple[Task, Planner]:
     config = job.config
     sized_by_tokenizer = config.model.from_scratch and config.model.tokenizer
     task = job.task if sample or sized_by_tokenizer else job.task_with(None)
-    task.settle(None)
+    task = task.settled(None)
     longest = task.tokenizing.max_length
     if sample is None:
         workload = task.full_workload()
@@ -96,7 +96,9 @@ def planner_for(job: Job, sample: Sample | None = None) -> tuple[Task, Planner]:
     batch_size = config.maths.batch_size
     if sample and sample.complete and not config.plan.num_examples:
         batch_size = min(batch_size, sample.lengths.total())
-    return task, Planner(task.architecture, workload, _device(config), batch_size, config.mechanics)
+    device = _device(config)
+    device = backends.driving(backends.choose(config.mechanics, device.kind), device)
+    return task, Planner(task.architecture, workload, device, batch_size, config.mechanics)
 
 
 def _device(config: Config) -> Accelerator:
@@ -144,6 +146,7 @@ def _describe(candidate: Candidate, fastest: Candidate) -> dict[str, Any]:
         "accumulation_steps": layout.max_passes,
         "mean_passes": round(candidate.work.passes, 2),
         "recompute": layout.recompute,
+        "shard_optimizer": layout.sharded,
         "precision": layout.precision,
         "relative_flops": round(candidate.work.flops / fastest.work.flops, 3),
         "relative_time": round(candidate.work.seconds / fastest.work.seconds, 3),
@@ -166,8 +169,8 @@ def _alternatives(candidates: list[Candidate], chosen: Candidate) -> list[Candid
 
 def _nearest_fit(planner: Planner) -> Candidate:
     """Gives up as few of the user's settings as it can."""
-    flags = ("micro_batch_size", "recompute", "precision")
-    choices = [planner.freed(*flags[:number]).choose() for number in (1, 2, 3)]
+    flags = (*MECHANICS, "precision")
+    choices = [planner.freed(*flags[:number]).choose() for number in range(1, len(flags) + 1)]
     return next((choice for choice in choices if choice.fits), choices[-1])
 
 

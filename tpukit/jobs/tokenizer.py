@@ -11,11 +11,11 @@ from tpukit.data import sampling
 from tpukit.data.chunk import Columns
 from tpukit.data.readers import Source, open_source
 from tpukit.errors import UsageError
+from tpukit.hub.export import write_pretrained
+from tpukit.hub.layouts import read_spec
+from tpukit.hub.source import ModelSource
+from tpukit.hub.tokenizer import TOKENIZER_FILES, blank_tokenizer, load_tokenizer
 from tpukit.jobs.overlap import protect_inputs
-from tpukit.models.export import write_pretrained
-from tpukit.models.source import ModelSource
-from tpukit.models.spec import read_spec
-from tpukit.models.tokenizer import TOKENIZER_FILES, blank_tokenizer, load_tokenizer
 
 _WEIGHTS = re.compile(r".*model.*\.(safetensors|bin|h5)")
 

@@ -6,21 +6,22 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tpukit import storage
-from tpukit.checkpoints.results import scores_name
-from tpukit.checkpoints.run_folder import Identity, RunFolder, check_is_result
 from tpukit.config import Config
 from tpukit.console import count, say
 from tpukit.data.manifest import Records, digest
 from tpukit.data.preparing import Request
 from tpukit.data.run_files import RUN_FILES
+from tpukit.devices import backends
 from tpukit.errors import BusyError, UsageError
+from tpukit.hub import layouts, weights
 from tpukit.jobs import device
 from tpukit.jobs.job import Input, Job
 from tpukit.jobs.overlap import protect_inputs
-from tpukit.models import layouts, weights
+from tpukit.runs.results import scores_name
+from tpukit.runs.run_folder import Identity, RunFolder, check_is_result
 
 if TYPE_CHECKING:
-    from tpukit.devices.runtime import Runtime
+    from tpukit.engines.base import Engine
 
 
 def train(
@@ -28,6 +29,7 @@ def train(
 ) -> dict[str, Any]:
     """Returns `steps`, `train_loss` and, if there is test data, the scores on it."""
     output_dir = config.require("output_dir")
+    backends.settle(config.mechanics)  # before a reader can import Keras
     job = Job(config)
     has_test = test_data is not None or config.data.test_files is not None
     _check_flags(job, has_test)
@@ -40,26 +42,26 @@ def train(
     if not config.model.from_scratch:
         layouts.files(job.source)  # a model that cannot be read fails before the data is prepared
 
-    runtime = device.connect(config.mechanics)
-    with _holding(output_dir, runtime), job.cache:
+    engine = device.connect(config)
+    with _holding(output_dir, engine), job.cache:
         job.cache.run = output_dir
-        return _run(job, runtime, train_input, test_input, callbacks)
+        return _run(job, engine, train_input, test_input, callbacks)
 
 
 @contextlib.contextmanager
-def _holding(output_dir: str, runtime: "Runtime") -> Iterator[None]:
+def _holding(output_dir: str, engine: "Engine") -> Iterator[None]:
     """The first host holds the folder for them all, and if it cannot, they all stop."""
     refusal = BusyError(f"The first host could not take {output_dir}. Its message says why.")
     with contextlib.ExitStack() as held:
-        with runtime.failing_together(refusal):
-            if runtime.is_chief:
+        with engine.failing_together(refusal):
+            if engine.is_chief:
                 held.enter_context(storage.sole_writer(output_dir, reentrant=False))
         yield
 
 
 def _run(
     job: Job,
-    runtime: "Runtime",
+    engine: "Engine",
     train_input: Input,
     test_input: Input | None,
     callbacks: Sequence[Any],
@@ -67,11 +69,11 @@ def _run(
     config = job.config
     folder = RunFolder(config.require("output_dir"), config.output)
     job.task.check_flags()
-    records = job.records(train_input, Request(shuffled=True, labelled=True), runtime.is_pod)
-    job.task.settle(records.manifest)
+    records = job.records(train_input, Request(shuffled=True, labelled=True), engine.is_pod)
+    job.task = job.task.settled(records.manifest)
     test = None
     if test_input:
-        test = _test_records(job, test_input, folder, runtime.is_pod)
+        test = _test_records(job, test_input, folder, engine.is_pod)
         job.task.targets(test.manifest)  # a label that does not match fails now, not after training
 
     identity = _identity(job, records, test)
@@ -79,12 +81,12 @@ def _run(
     if resuming and (results := folder.results(identity)) is not None:
         say(f"This run has already finished, after {count(results['steps'], 'update')}.")
         return results
-    job.task.studied = folder.studied if resuming else job.task.study(records)
+    job.task = job.task.having_studied(folder.studied if resuming else job.task.study(records))
     identity = dataclasses.replace(identity, studied=job.task.studied)
 
     from tpukit.jobs import fit
 
-    return fit.fit(job, runtime, records, test, folder, identity, resuming, callbacks)
+    return fit.fit(job, engine, records, test, folder, identity, resuming, callbacks)
 
 
 def _test_records(job: Job, found: Input, folder: RunFolder, on_pod: bool) -> Records:

@@ -1,1 +1,1 @@
-"""The encoder, and reading and writing it as Hugging Face files."""
+"""The encoders and their heads, written once for every engine."""

@@ -8,11 +8,11 @@ scores comes from the much smaller output instead (Dao et al. 2022, "FlashAttent
 
 from collections.abc import Callable
 
-from keras import ops
-
+from tpukit.models import ops
 from tpukit.models.kernels import wide
 from tpukit.models.mode import Mode
-from tpukit.models.noise import Tensor, kept
+from tpukit.models.noise import kept
+from tpukit.models.ops import Tensor
 from tpukit.models.reductions import softmax
 
 _FAINT = 2.0**-40  # float16 has no room for it, and pays for a sweep that zeroes dropped weights
@@ -32,28 +32,35 @@ def attend(
     `examples` are those of the queries and of the keys, and `words` dropout's lines and columns.
     """
     rate = 0.0 if words[0] is None else rate
+    compiler = mode.compiler
+    if not rate and examples[0] is examples[1]:
+        fused = compiler.attention(query, key, value, examples[0])
+        if fused is not None:
+            return fused
     faint = 1.0 if ops.dtype(query) == "float16" else _FAINT
     constants = {"scale": query.shape[-1] ** -0.5, "rate": rate, "faint": faint}
 
     def weigh(query: Tensor, key: Tensor) -> Tensor:
         scores = ops.einsum("rhqd,rhkd->rhqk", query, key)
-        signed = mode.run(_signed_weights, scores, *examples, *words, **constants, parts=mode.parts)
-        return mode.pin(signed)[0]
+        signed = mode.run(
+            _signed_weights, scores, *examples, *words, **constants, parts=compiler.parts
+        )
+        return compiler.pin(signed)[0]
 
     def dropped(signed: Tensor) -> Tensor:
         return ops.relu(signed) if rate and faint == 1 else signed
 
     @ops.custom_gradient
     def run(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Callable[..., Tensor]]:
-        query, key, value = mode.pin(query, key, value)
+        query, key, value = compiler.pin(query, key, value)
         stored = weigh(query, key)
         output = _swap(ops.matmul(dropped(stored), value))
 
         def backward(upstream: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             if mode.recompute == "attention":
-                signed = weigh(*mode.after(upstream, query, key))
+                signed = weigh(*compiler.after(upstream, query, key))
             else:  # or work on `stored` might be done early, and its result stored as well
-                signed, upstream = mode.pin(stored, upstream)
+                signed, upstream = compiler.pin(stored, upstream)
             by_head = _swap(upstream)
             for_weights = ops.einsum("rhqd,rhkd->rhqk", by_head, value)
             for_scores = mode.run(

@@ -5,21 +5,20 @@ into one sweep over memory. `lines` and `columns` are a site's words from `noise
 dropout off. `parts` is for `reductions`.
 """
 
-import functools
 from collections.abc import Callable, Sequence
 
-from keras import ops
-
-from tpukit.models.noise import Tensor, kept
+from tpukit.models import ops
+from tpukit.models.noise import kept
+from tpukit.models.ops import Tensor
 from tpukit.models.reductions import column_sums, line_means
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": lambda x: x * (0.5 + 0.5 * ops.erf(x * 0.5**0.5)),  # the library's erfc is slower
-    "gelu_new": functools.partial(ops.gelu, approximate=True),
-    "gelu_pytorch_tanh": functools.partial(ops.gelu, approximate=True),
-    "relu": ops.relu,
+    "gelu_new": lambda x: ops.gelu(x, approximate=True),
+    "gelu_pytorch_tanh": lambda x: ops.gelu(x, approximate=True),
+    "relu": lambda x: ops.relu(x),
     "silu": lambda x: x * ops.sigmoid(x),
-    "tanh": ops.tanh,
+    "tanh": lambda x: ops.tanh(x),
 }
 
 

@@ -1,95 +1,54 @@
-"""The layers that hold weights."""
+"""What is computed with the layers of `shapes`. Each has its weights as attributes."""
 
 from typing import Any
 
-import keras
-import tensorflow as tf
-
+from tpukit.models import ops
 from tpukit.models.mode import Mode
-from tpukit.models.spec import LORA_SCALE
+from tpukit.models.ops import Tensor
+
+LORA_SCALE = 2.0  # alpha / rank in Hu et al. 2021, "LoRA"
 
 
-class Layer(keras.layers.Layer):
-    """A layer whose float32 weights exist from the start, and which casts only when it says so."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__(name=name, dtype="float32", autocast=False)
-        self.built = True
-
-    def weight(self, name: str, *shape: int) -> keras.Variable:
-        return self.add_weight(
-            shape=shape, initializer="zeros", name=name, autocast=False, aggregation="none"
-        )
+def linear(layer: Any, x: Tensor, mode: Mode) -> Tensor:
+    """A matmul in the dtype of `x`. The kernel that follows it adds the bias."""
+    return _adapted(layer, x, mode.matrix(layer.kernel), getattr(layer, "kernel_lora_up", None))
 
 
-class Linear(Layer):
-    """A matmul in the dtype of its input. The kernel that follows it adds `bias`."""
-
-    def __init__(self, name: str, inputs: int, outputs: int, lora_rank: int = 0) -> None:
-        super().__init__(name)
-        self.kernel = self.weight("kernel", inputs, outputs)
-        self.bias = self.weight("bias", outputs)
-        self.lora_rank = lora_rank
-        if lora_rank:
-            self.down = self.weight("kernel_lora_down", inputs, lora_rank)
-            self.up = self.weight("kernel_lora_up", lora_rank, outputs)
-
-    def call(self, x: tf.Tensor, mode: Mode) -> tf.Tensor:
-        return self._project(x, self._matrix(mode), self.up if self.lora_rank else None)
-
-    def in_parts(self, inputs: list[tf.Tensor], sizes: list[int], mode: Mode) -> list[tf.Tensor]:
-        """The first `sizes[0]` outputs for `inputs[0]`, the next `sizes[1]` for `inputs[1]`, ..."""
-        kernels = tf.split(self._matrix(mode), sizes, axis=-1)
-        ups = tf.split(self.up, sizes, axis=-1) if self.lora_rank else [None] * len(sizes)
-        return list(map(self._project, inputs, kernels, ups))
-
-    def _matrix(self, mode: Mode) -> Any:
-        return mode.copies.get(id(self.kernel), self.kernel)
-
-    def _project(self, x: tf.Tensor, kernel: Any, up: Any) -> tf.Tensor:
-        if up is None:
-            return project(x, kernel)
-        return project(x, kernel) + project(LORA_SCALE * project(x, self.down), up)
+def linear_in_parts(layer: Any, inputs: list[Tensor], cut: int, mode: Mode) -> list[Tensor]:
+    """The outputs before `cut` for `inputs[0]`, and the others for `inputs[1]`."""
+    kernels = ops.split(mode.matrix(layer.kernel), [cut], axis=-1)
+    up = getattr(layer, "kernel_lora_up", None)
+    ups = [None, None] if up is None else ops.split(up, [cut], axis=-1)
+    return [_adapted(layer, *each) for each in zip(inputs, kernels, ups, strict=True)]
 
 
-class Norm(Layer):
-    def __init__(self, name: str, width: int) -> None:
-        super().__init__(name)
-        self.gamma = self.weight("gamma", width)
-        self.beta = self.weight("beta", width)
+def lookup(table: Any, ids: Tensor) -> Tensor:
+    return ops.take(table.embeddings, ids, axis=0)
 
 
-class Table(Layer):
-    def __init__(self, name: str, entries: int, width: int) -> None:
-        super().__init__(name)
-        self.embeddings = self.weight("embeddings", entries, width)
+def lookup_by_matmul(table: Any, ids: Tensor, part: slice, dtype: str) -> Tensor:
+    """Looks `ids` up in `part`, for a few entries that many tokens share.
 
-    def call(self, ids: tf.Tensor) -> tf.Tensor:
-        return tf.gather(self.embeddings.value, ids)
-
-    def by_matmul(self, ids: tf.Tensor, part: slice, dtype: str) -> tf.Tensor:
-        """Looks `ids` up in `part`, for a few entries that many tokens share.
-
-        The gradient of a gather is a scatter, which a TPU runs one token at a time.
-        """
-        entries = tf.convert_to_tensor(self.embeddings)[part]
-        chosen = tf.one_hot(ids, entries.shape[0], dtype=dtype)
-        return tf.cast(project(chosen, entries), tf.float32)
+    The gradient of a gather is a scatter, which a TPU runs one token at a time.
+    """
+    entries = ops.convert_to_tensor(table.embeddings)[part]
+    return ops.cast(project(ops.one_hot(ids, entries.shape[0], dtype=dtype), entries), "float32")
 
 
-def project(x: tf.Tensor, kernel: Any, transposed: bool = False) -> tf.Tensor:
+def pick(rows: Tensor, picks: Tensor) -> Tensor:
+    """The places `picks` of each row, by a matmul for the same reason."""
+    return ops.matmul(ops.one_hot(picks, ops.shape(rows)[1], dtype=ops.dtype(rows)), rows)
+
+
+def project(x: Tensor, kernel: Any, transposed: bool = False) -> Tensor:
     """[rows, length, inputs] @ [inputs, outputs], as one two-dimensional matmul."""
-    kernel = tf.cast(tf.convert_to_tensor(kernel), x.dtype)
-    flat = tf.matmul(tf.reshape(x, [-1, x.shape[-1]]), kernel, transpose_b=transposed)
-    return tf.reshape(flat, [-1, x.shape[1] or tf.shape(x)[1], flat.shape[-1]])
+    kernel = ops.cast(ops.convert_to_tensor(kernel), x.dtype)
+    flat = ops.reshape(x, (-1, x.shape[-1]))
+    flat = ops.einsum("ti,oi->to", flat, kernel) if transposed else ops.matmul(flat, kernel)
+    return ops.reshape(flat, (-1, ops.shape(x)[1], flat.shape[-1]))
 
 
-def named_weights(parts: list[Any]) -> dict[str, keras.Variable]:
-    """The weights of the layers in `parts`, under stable names such as "block_0/qkv/kernel"."""
-    return {
-        f"{part.name}/{layer.name}/{weight.name}": weight
-        for part in parts
-        for layer in vars(part).values()
-        if isinstance(layer, Layer)
-        for weight in layer.weights
-    }
+def _adapted(layer: Any, x: Tensor, kernel: Any, up: Any) -> Tensor:
+    if up is None:
+        return project(x, kernel)
+    return project(x, kernel) + project(LORA_SCALE * project(x, layer.kernel_lora_down), up)

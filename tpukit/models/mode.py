@@ -1,15 +1,17 @@
-"""The settings of one pass through a model, and what they mean for each kernel."""
+"""The settings of one pass through a model."""
+
+from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from keras import ops
+from tpukit.models import noise, ops
+from tpukit.models.compiler import Compiler, Function, Places
+from tpukit.models.ops import Tensor
 
-from tpukit.models import noise, recompute
-from tpukit.models.noise import Tensor
-from tpukit.models.recompute import Function
-from tpukit.models.spec import ModelSpec
+if TYPE_CHECKING:
+    from tpukit.models.spec import ModelSpec
 
 _SITES = 3  # that drop in one part of the model: the embeddings, a block or the head
 
@@ -20,20 +22,17 @@ class Mode:
 
     Attributes:
         seed: Two integers that fix every dropout mask. None: no dropout.
-        compiled: What XLA compiles: "nothing", each of the "kernels" by itself, or the "pass".
-        compact: Whether dense layers skip the padding, at the price of dynamic shapes.
         copies: Matrices that are already in the compute dtype, by the `id` of their variable.
     """
 
+    compiler: Compiler
     seed: Tensor | None = None
     recompute: str = "none"
-    compiled: str = "nothing"
-    compact: bool = False
     copies: Mapping[int, Tensor] = dataclasses.field(default_factory=dict)
     _lines: Tensor | None = None
     _columns: Sequence[Tensor] = ()
 
-    def drawn_for(self, ids: Tensor, spec: ModelSpec) -> "Mode":
+    def drawn_for(self, ids: Tensor, spec: ModelSpec) -> Mode:
         """This mode with dropout's words for a pass over the rows `ids`."""
         if self.seed is None:
             return self
@@ -42,7 +41,7 @@ class Mode:
         columns = noise.words(
             self.seed, 0, sites, max(spec.hidden_size, ids.shape[1] or spec.max_length)
         )
-        lines, columns = self.pin(ops.reshape(lines, (rows, spec.heads, length)), columns)
+        lines, columns = self.compiler.pin(ops.reshape(lines, (rows, spec.heads, length)), columns)
         return dataclasses.replace(self, _lines=lines, _columns=ops.unstack(columns))
 
     def lines(self, places: Tensor) -> Tensor | None:
@@ -53,28 +52,19 @@ class Mode:
         """Dropout's words for each of the three sites that a part of the model may have."""
         return self._columns[_SITES * part : _SITES * (part + 1)] or [None] * _SITES
 
-    @property
-    def parts(self) -> int:
-        return recompute.CPU_PARTS if self.compiled == "kernels" else 1
+    def places(self, examples: Tensor, slots: bool = False) -> Places:
+        return self.compiler.places(examples, self.lines(examples), slots)
+
+    def matrix(self, variable: Any) -> Any:
+        return self.copies.get(id(variable), variable)
 
     def run(self, kernel: Function, *inputs: Any, **constants: Any) -> Any:
-        """Runs a kernel whose gradient needs none of its values, or is written elsewhere."""
-        if self.compiled == "kernels":
-            return recompute.fused(kernel, *_tensors(inputs), **constants)
-        return kernel(*_tensors(inputs), **constants)
+        """`Compiler.run`, for inputs that may be variables."""
+        return self.compiler.run(kernel, *_tensors(inputs), **constants)
 
     def apply(self, kernel: Function, *inputs: Any, **constants: Any) -> Any:
-        """Runs a kernel so that its backward pass keeps its inputs, and none of its float32."""
-        if self.compiled == "pass":
-            return recompute.inlined(kernel, *_tensors(inputs), **constants)
-        return self.run(kernel, *inputs, **constants)
-
-    def pin(self, *tensors: Tensor) -> Sequence[Tensor]:
-        """Has the compiler store these as they are, and not whatever they were computed from."""
-        return recompute.barrier(tensors) if self.compiled == "pass" else tensors
-
-    def after(self, gradient: Tensor, *inputs: Tensor) -> Sequence[Tensor]:
-        return recompute.after(gradient, inputs)
+        """`Compiler.apply`, for inputs that may be variables."""
+        return self.compiler.apply(kernel, *_tensors(inputs), **constants)
 
 
 def _tensors(inputs: Sequence[Any]) -> list[Tensor | None]:

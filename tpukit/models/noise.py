@@ -6,16 +6,13 @@ arithmetic around it, so no mask is ever stored. The sites of a model share thei
 if they were the columns of one wide matrix.
 """
 
-from typing import Any, TypeAlias
-
-from keras import ops
-
-Tensor: TypeAlias = Any  # of whichever framework runs Keras
+from tpukit.models import ops
+from tpukit.models.ops import Tensor
 
 
-def seed_of(run: int, *places: Tensor | int) -> Tensor:
-    """Two words that stand for a run's seed and a place in it, such as a step and a replica."""
-    low, high = _word(run % 2**32), _word(run >> 32)
+def seed_of(run: Tensor, *places: Tensor | int) -> Tensor:
+    """Two words that stand for a run's two and a place in it, such as a step and a replica."""
+    low, high = ops.unstack(ops.cast(run, "uint32"))
     for place in places:
         mixed = _mix(low + ops.cast(place, "uint32"))
         low, high = _mix(high + mixed), mixed

@@ -7,9 +7,8 @@ of a reduction become elementwise. Other devices are best left with `parts=1`.
 import functools
 from collections.abc import Callable
 
-from keras import ops
-
-from tpukit.models.noise import Tensor
+from tpukit.models import ops
+from tpukit.models.ops import Tensor
 
 
 def line_means(x: Tensor, parts: int) -> Tensor:

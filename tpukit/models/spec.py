@@ -1,32 +1,21 @@
-"""A model's shape, read from its config.json. Needs neither TensorFlow nor transformers."""
+"""A model's shape, read from its config.json. Needs no framework, nor transformers."""
 
 import dataclasses
-import json
 from collections.abc import Mapping
 from typing import Any
 
 from tpukit.errors import UsageError
 from tpukit.models.families import Family, family_of
-from tpukit.models.layouts import read_config
-from tpukit.models.scale import TargetScale
-from tpukit.models.source import ModelSource
 
 ACTIVATIONS = ("gelu", "gelu_new", "gelu_pytorch_tanh", "relu", "silu")
 IGNORED = -100  # transformers' label for a token that is not scored
-LORA_SCALE = 2.0  # alpha / rank in Hu et al. 2021, "LoRA"
-
-# The kinds of head, as they end transformers' class names.
-SEQUENCE = "ForSequenceClassification"
-TOKEN = "ForTokenClassification"
-SPAN = "ForQuestionAnswering"
-MASKED_LM = "ForMaskedLM"
 
 
 @dataclasses.dataclass(frozen=True)
 class ModelSpec:
     """One vocabulary for the config keys of every family. `config` is the file as it was read."""
 
-    config: Mapping[str, Any] = dataclasses.field(repr=False)
+    config: Mapping[str, Any] = dataclasses.field(repr=False, hash=False)
     vocab_size: int
     hidden_size: int
     layers: int
@@ -84,15 +73,6 @@ class ModelSpec:
     def max_length(self) -> int:
         return self.max_positions - self.first_position
 
-    @property
-    def block_parameters(self) -> int:
-        width, inner = self.hidden_size, self.intermediate_size
-        return 4 * width * width + 2 * width * inner + 9 * width + inner
-
-    @property
-    def embedding_parameters(self) -> int:
-        return (self.vocab_size + self.max_positions + self.type_vocab_size + 2) * self.hidden_size
-
     def for_tokenizer(self, tokenizer: Any, keep_size: bool) -> "ModelSpec":
         """The same shape with `tokenizer`'s vocabulary, for a model that starts from scratch."""
         names = ("pad_token_id", "bos_token_id", "eos_token_id")
@@ -116,59 +96,3 @@ class ModelSpec:
         names = {int(id_): name for id_, name in (self.config.get("id2label") or {}).items()}
         size = len(names) or self.config.get("num_labels", 2)
         return tuple(str(names.get(id_, f"LABEL_{id_}")) for id_ in range(size))
-
-
-@dataclasses.dataclass(frozen=True)
-class Architecture:
-    """An encoder with a head, and what of it is trained."""
-
-    spec: ModelSpec
-    head: str  # SEQUENCE, TOKEN, SPAN or MASKED_LM
-    outputs: int  # logits at each scored position
-    lora_rank: int = 0
-
-    @property
-    def target_scale(self) -> TargetScale:
-        is_number = self.head == SEQUENCE and self.outputs == 1
-        return TargetScale.of_config(self.spec.config) if is_number else TargetScale()
-
-    @property
-    def head_parameters(self) -> int:
-        width = self.spec.hidden_size
-        if self.head == MASKED_LM:  # its output matrix is the word embeddings
-            return width * (width + 3) + self.outputs
-        return (width + 1) * (self.outputs + (width if self.head == SEQUENCE else 0))
-
-    @property
-    def adapter_parameters(self) -> int:
-        spec = self.spec
-        return spec.layers * self.lora_rank * (8 * spec.hidden_size + 2 * spec.intermediate_size)
-
-    @property
-    def parameters(self) -> int:
-        encoder = self.spec.embedding_parameters + self.spec.layers * self.spec.block_parameters
-        return encoder + self.adapter_parameters + self.head_parameters
-
-    @property
-    def trained_parameters(self) -> int:
-        return self.adapter_parameters + self.head_parameters if self.lora_rank else self.parameters
-
-
-def read_spec(source: ModelSource, overrides: Mapping[str, str]) -> ModelSpec:
-    config = read_config(source)
-    known = {key for key, _ in family_of(config).config.values() if key}
-    for key, text in overrides.items():
-        if key not in known and key not in config:
-            raise UsageError(
-                f"--config_overrides names {key}, which this model does not have. "
-                f"It has: {', '.join(sorted(known))}."
-            )
-        config[key] = _literal(text)
-    return ModelSpec.from_config(config)
-
-
-def _literal(text: str) -> Any:
-    try:
-        return json.loads(text.lower())
-    except ValueError:
-        return text

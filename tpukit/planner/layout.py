@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 
 
 def round_up(number: int, multiple: int) -> int:
@@ -35,6 +36,13 @@ class Layout:
     # update, and the rows that are left over go in small passes of `spill_rows`.
     full_passes: int = 0
     spill_rows: int = 0
+    sharded: bool = False  # whether the replicas deal out the optimizer's state and gradient sums
+
+    def sharded_axis(self, shape: Sequence[int]) -> int | None:
+        """Along which a weight's state is dealt out. Vectors are too small to be worth it."""
+        if not self.sharded or len(shape) < 2:
+            return None
+        return next((axis for axis, size in enumerate(shape) if size % self.replicas == 0), None)
 
     @property
     def stages(self) -> list[Stage]:

@@ -5,8 +5,11 @@ they agree with it. Where another device may keep more, that is counted too.
 """
 
 import dataclasses
+import functools
+import math
 
-from tpukit.models.spec import MASKED_LM, Architecture
+from tpukit.devices.table import Accelerator
+from tpukit.models.architecture import Architecture
 from tpukit.planner.layout import Layout, round_up
 
 HEADROOM = 0.1  # for the estimate's error, fragmentation and the compiled program itself
@@ -37,57 +40,56 @@ class Memory:
         return self.estimate + self.headroom
 
 
-def estimate(model: Architecture, layout: Layout, kind: str) -> Memory:
-    heads, slots = model.spec.heads, layout.slots
-    head_size = model.spec.hidden_size // heads
-    if kind == "tpu":
-        model, head_size = _padded(model), round_up(head_size, _LANES)
-        slots = round_up(slots, _SUBLANES)
-    spec, trained = model.spec, _FLOAT32 * model.trained_parameters
+def estimate(model: Architecture, layout: Layout, device: Accelerator) -> Memory:
+    spec, kind = model.spec, device.kind
+    lanes, sublanes = (_LANES, _SUBLANES) if kind == "tpu" else (1, 1)
+    slots, outputs = round_up(layout.slots, sublanes), round_up(model.head.outputs, lanes)
+    sizes = _Sizes.of(model, Layout(1, layout.replicas, 1, 1, 1, sharded=layout.sharded), kind)
+    trained = _FLOAT32 * sizes.trained
     stored = _FLOAT32 if layout.precision == "float32" else 2
 
     # Compiled, the logits and their gradient. Op by op, their softmax and its logarithm as well.
     per_logit = 4 * _FLOAT32 if kind == "cpu" else stored + _FLOAT32
-    logits: float = per_logit * layout.micro_batch_size * slots * model.outputs
+    logits: float = per_logit * layout.micro_batch_size * slots * outputs
     size = stored * layout.micro_batch_size * layout.row_length
-    kept, working = (size * x for x in _activations_per_token(model, layout, heads, head_size))
+    kept, working = (size * x for x in _activations_per_token(model, layout, lanes))
     if kind == "cpu" and layout.recompute != "full":  # its softmax writes out more than a GPU's
-        working += 2 * size * heads * layout.row_length
+        working += 2 * size * spec.heads * layout.row_length
     # The logits are gone before a block is worked on, and before a first pass has any sums. But a
     # pass of spilled rows has both.
     share_with_sums = (
         layout.spill_rows / layout.micro_batch_size if layout.stages[0].passes == 1 else 1
     )
-    later = working + min(trained, (1 - share_with_sums) * (kept + logits))
+    later = working + min(_FLOAT32 * sizes.own, (1 - share_with_sums) * (kept + logits))
     activations, logits = kept + working, max(0, logits - later)
     if layout.precision != "float32":
-        activations += stored * spec.block_parameters * (spec.layers if layout.casts_once else 1)
+        activations += stored * sizes.blocks / (1 if layout.casts_once else spec.layers)
 
     # One GPU adds gradients to the sums in place. Elsewhere a pass's own, or those that the
     # replicas reduce, wait in the space that the activations free.
-    waiting = trained * (layout.replicas > 1 if kind == "gpu" else layout.max_passes > 1)
-    if kind != "gpu" and model.head == MASKED_LM and not model.lora_rank:
+    waits = layout.replicas > 1 if kind == "gpu" else layout.max_passes > 1 or layout.sharded
+    waiting, own = trained * waits, _FLOAT32 * sizes.own
+    if kind != "gpu" and model.head.scores_words and not model.lora_rank:
         waiting += _FLOAT32 * spec.vocab_size * spec.hidden_size  # the word table gets two
     return Memory(
-        weights=_FLOAT32 * model.parameters,
-        optimizer=2 * trained,
-        gradient_sums=trained + max(0, waiting - activations - logits),
+        weights=_FLOAT32 * sizes.whole,
+        optimizer=2 * own,
+        gradient_sums=own + max(0, waiting - activations - logits),
         activations=activations,
         logits=logits,
     )
 
 
-def _activations_per_token(
-    model: Architecture, layout: Layout, heads: int, head_size: int
-) -> tuple[float, float]:
+def _activations_per_token(model: Architecture, layout: Layout, lanes: int) -> tuple[float, float]:
     """The numbers that the forward pass keeps, and those that one block adds going backwards."""
     spec = model.spec
-    width, inner, scores = spec.hidden_size, spec.intermediate_size, heads * layout.row_length
-    # Queries, keys, values and their result; both inputs of two LayerNorms; the MLP's middle twice.
-    dense = 4 * heads * head_size + 4 * width + 2 * inner
+    sizes = spec.hidden_size, spec.intermediate_size, spec.hidden_size // spec.heads
+    width, inner, head_size = (round_up(size, lanes) for size in sizes)
+    cost = spec.family.cost(width, inner, spec.heads * head_size)
+    dense, scores = cost.kept, spec.heads * layout.row_length
     # The last block computes little but its slots. It, and the embeddings, keep some of each token.
     blocks, ends = spec.layers - 1 + layout.slots / layout.row_length, 5 * width
-    gradients = 3 * width + inner + scores
+    gradients = cost.gradients + scores
     return {
         "none": (ends + blocks * (dense + scores), gradients),
         "attention": (ends + blocks * dense, max(gradients, 2 * scores)),
@@ -95,13 +97,33 @@ def _activations_per_token(
     }[layout.recompute]
 
 
-def _padded(model: Architecture) -> Architecture:
-    """The model whose arrays are as large as a TPU makes this one's."""
-    spec = dataclasses.replace(
-        model.spec,
-        hidden_size=round_up(model.spec.hidden_size, _LANES),
-        intermediate_size=round_up(model.spec.intermediate_size, _LANES),
-        heads=1,
-    )
-    rank = round_up(model.lora_rank, _SUBLANES)
-    return Architecture(spec, model.head, round_up(model.outputs, _LANES), rank)
+@dataclasses.dataclass(frozen=True)
+class _Sizes:
+    """Counts of weights, as large as the device makes their arrays."""
+
+    whole: int
+    blocks: int
+    trained: int
+    own: float  # of `trained`, what one replica keeps the optimizer's state for
+
+    @classmethod
+    @functools.lru_cache(16)  # a plan asks the same for every candidate
+    def of(cls, model: Architecture, layout: Layout, kind: str) -> "_Sizes":
+        size = _in_tiles if kind == "tpu" else math.prod
+        parts = {
+            name: 1 if layout.sharded_axis(shape) is None else layout.replicas
+            for name, shape in model.trained.items()
+        }
+        return cls(
+            whole=sum(map(size, model.weights.values())),
+            blocks=sum(size(x) for name, x in model.weights.items() if name.startswith("block_")),
+            trained=sum(map(size, model.trained.values())),
+            own=sum(size(shape) / parts[name] for name, shape in model.trained.items()),
+        )
+
+
+def _in_tiles(shape: tuple[int, ...]) -> int:
+    """XLA lays a matrix out whichever way pads it less."""
+    if len(shape) == 1:
+        return round_up(shape[0], _LANES)
+    return min(round_up(a, _SUBLANES) * round_up(b, _LANES) for a, b in (shape, shape[::-1]))

@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Iterator
 
 from tpukit.console import count
-from tpukit.devices import table
+from tpukit.devices import backends, table
 from tpukit.devices.table import GIB
-from tpukit.planner.search import Candidate, Planner
+from tpukit.planner.search import MECHANICS, Candidate, Planner
 
 
 def describe_layout(plan: Candidate) -> str:
@@ -17,6 +17,7 @@ def describe_layout(plan: Candidate) -> str:
         f"{'up to ' * (layout.packing and usual.passes > 1)}"
         f"{count(usual.passes, 'pass', 'passes')} of {count(usual.size, 'row')} "
         f"x {layout.row_length} tokens{spill}, recompute {layout.recompute}"
+        f"{', optimizer sharded' * layout.sharded}"
     )
 
 
@@ -43,7 +44,7 @@ def nothing_fits(planner: Planner, smallest: Candidate, excess: float | None = N
 
 def remedies(planner: Planner) -> Iterator[str]:
     """Changes that make a job fit when no choice of mechanics does, the least drastic first."""
-    planner = planner.freed("micro_batch_size", "recompute", "precision")
+    planner = planner.freed(*MECHANICS, "precision")
 
     def fits(**changes: object) -> bool:
         return dataclasses.replace(planner, **changes).choose().fits  # type: ignore[arg-type]
@@ -51,6 +52,8 @@ def remedies(planner: Planner) -> Iterator[str]:
     if fits():
         yield f"--precision={planner.precision}"
         return
+    if not planner.device.shards and fits(device=backends.driving("jax", planner.device)):
+        yield "--backend=jax, which can shard the optimizer"
     for length in (n for n in (384, 256, 128, 64) if n < planner.workload.longest):
         if fits(workload=planner.workload.cut_to(length)):
             yield f"--max_seq_length={length}"

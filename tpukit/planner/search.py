@@ -11,10 +11,12 @@ import numpy as np
 from tpukit.config import RECOMPUTE_POLICIES, Mechanics
 from tpukit.devices.table import GIB, Accelerator
 from tpukit.errors import UsageError
-from tpukit.models.spec import SPAN, Architecture
+from tpukit.models.architecture import Architecture
 from tpukit.planner import memory, speed
 from tpukit.planner.layout import Layout, round_up
 from tpukit.planner.workload import Workload
+
+MECHANICS = ("micro_batch_size", "recompute", "shard_optimizer")  # given up if they do not fit
 
 # A CPU trains no faster on a larger pass, whose memory is taken from other programs. Twice as much
 # is allowed if it makes a single pass, which needs no gradient sums.
@@ -57,7 +59,7 @@ class Planner:
         return sorted(map(self.assess, self._layouts()), key=_rank)
 
     def assess(self, layout: Layout) -> Candidate:
-        estimate = memory.estimate(self.model, layout, self.device.kind)
+        estimate = memory.estimate(self.model, layout, self.device)
         fits = estimate.needed <= self.device.memory_gib * GIB
         return Candidate(layout, estimate, self._work(layout), fits)
 
@@ -69,7 +71,7 @@ class Planner:
 
     def step_down(self, failed: Candidate, excess: float | None) -> Candidate | None:
         """What to try after `failed` ran out of memory, by `excess` bytes if the device said."""
-        freed = self.freed("micro_batch_size", "recompute").candidates
+        freed = self.freed(*MECHANICS).candidates
         smaller = [c for c in freed if c.memory.needed < failed.memory.needed]
         limit = failed.memory.needed - max(excess or 0, failed.memory.activations / 3)
         smallest = min(smaller, key=lambda candidate: candidate.memory.needed, default=None)
@@ -109,7 +111,7 @@ class Planner:
 
     def _slots(self, length: int) -> set[int]:
         workload = self.workload
-        if self.model.head == SPAN:
+        if self.model.head.reads == "all":
             return {length}
         typical = length / workload.mean_length * workload.scored(workload.mean_length)
         factors = (1, 1.15, 1.4, 2, 3) if self.mechanics.packing else (0,)
@@ -123,24 +125,31 @@ class Planner:
         for shape in self._shapes():
             for size in sorted(self._sizes(shape)):
                 layouts = self._with_spills(dataclasses.replace(shape, micro_batch_size=size))
-                for layout, policy in itertools.product(layouts, policies):
-                    yield dataclasses.replace(layout, recompute=policy)
+                for layout, policy, sharded in itertools.product(layouts, policies, self._sharding):
+                    yield dataclasses.replace(layout, recompute=policy, sharded=sharded)
+
+    @property
+    def _sharding(self) -> list[bool]:
+        asked = self.mechanics.shard_optimizer
+        if not self.device.shards or self.device.replicas == 1:
+            return [False]
+        return [False, True] if asked == "auto" else [asked == "true"]
 
     def _sizes(self, shape: Layout) -> set[int]:
         """Small passes, and those that divide a usual, a large or the largest update evenly."""
         asked, most = self.mechanics.micro_batch_size, shape.max_rows
         if asked != "auto":
             return {min(asked, most)}
-        if self.device.kind == "cpu":
-            if most * shape.row_length > 2 * _CPU_PASS_TOKENS:
-                most = min(most, max(1, _CPU_PASS_TOKENS // shape.row_length))
+        if self.device.kind == "cpu" and most * shape.row_length > 2 * _CPU_PASS_TOKENS:
+            most = min(most, max(1, _CPU_PASS_TOKENS // shape.row_length))
+        if self.device.op_by_op:
             updates = {most}
         else:
             rows = self.workload.replica_rows(shape)
             updates = {most, *np.quantile(rows, (0.5, 0.8, 0.9, 0.96, 1), method="higher")}
         even = {math.ceil(rows / passes) for rows in updates for passes in _EVEN_PASSES}
         sizes = {*range(1, min(most, 8) + 1), *even}
-        return {min(size, max(1, _PASS_TOKENS // shape.row_length)) for size in sizes}
+        return {min(size, most, max(1, _PASS_TOKENS // shape.row_length)) for size in sizes}
 
     def _with_spills(self, layout: Layout) -> list[Layout]:
         """`layout` with small passes for the rows over a usual update's, and perhaps without."""
@@ -150,7 +159,7 @@ class Planner:
         found = []
         for passes in sorted({max(usual // size, 1), math.ceil(usual / size)}):
             small = max(large - passes * size, math.ceil(size / 16))
-            if self.device.kind != "cpu" and passes * size < conceivable and small < size:
+            if not self.device.op_by_op and passes * size < conceivable and small < size:
                 found.append(dataclasses.replace(layout, full_passes=passes, spill_rows=small))
 
         def is_needed(spilling: Layout) -> bool:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tpukit.devices.table import Accelerator
-from tpukit.models.spec import MASKED_LM, SEQUENCE, Architecture
+from tpukit.models.architecture import Architecture
+from tpukit.models.families.base import Cost
 from tpukit.planner.layout import Layout
 from tpukit.planner.workload import Workload
 
@@ -28,6 +29,9 @@ COSTS = Parts(matmuls=1.48, sweeps=1.52, scores=1.06, layers=1.9, weights=1.7, o
 
 _LAYER_SECONDS = 1e-4  # on every device: where it is less, the plan errs toward few large passes
 _OPTIMIZER_BYTES = 32  # for each parameter: the norm, then AdamW's four reads and three writes
+# These two are not measured. They make sharding a way to save memory, and never one to save time.
+_LINK_SLOWDOWN = 10  # the links between replicas, against their own memory
+_MORE_CALLS = 1  # each matrix is exchanged by itself, which costs about as much as one pass more
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,11 +48,11 @@ def row_flops(model: Architecture, length: float, slots: float, recompute: str =
     """Matmul FLOPs to train on one row. The last block runs on the slots only, but for K and V."""
     spec, width = model.spec, model.spec.hidden_size
     queries = (spec.layers - 1) * length + slots
-    dense = 2 * queries * 2 * width * (width + spec.intermediate_size)
-    dense += 2 * spec.layers * length * 2 * width * width
+    cost = _cost(model)
+    dense = 2 * queries * cost.query_weights + 2 * spec.layers * length * cost.key_weights
     adapters = 2 * length * model.adapter_parameters
     attention = 2 * queries * 2 * length * width
-    head = 2 * slots * width * (model.outputs + width * (model.head in (SEQUENCE, MASKED_LM)))
+    head = 2 * slots * model.head.weights_for_slot
     again = {"none": 0, "attention": attention / 2, "full": dense + adapters + attention}[recompute]
     # Backwards, a matmul costs as much again for each operand that needs a gradient.
     return (2 if model.lora_rank else 3) * dense + 3 * (adapters + attention + head) + again
@@ -57,7 +61,7 @@ def row_flops(model: Architecture, length: float, slots: float, recompute: str =
 def work(model: Architecture, layout: Layout, workload: Workload, device: Accelerator) -> Work:
     filled = workload.replica_rows(layout)
     passes, rows = computed(layout, filled)
-    if device.kind == "cpu":  # it computes no empty row. It skips padding too, so this is a bound
+    if device.op_by_op:  # it computes no empty row. It skips padding too, so this is a bound
         rows = float(filled.mean())
     flops = rows * row_flops(model, layout.row_length, layout.slots, layout.recompute)
     return Work(passes, rows, flops, seconds(parts(model, layout, device, passes, rows)))
@@ -76,21 +80,23 @@ def parts(
     bandwidth = device.bandwidth_gbs * 1e9
     queries = rows * ((spec.layers - 1) * layout.row_length + layout.slots)
 
-    # How often each kind of activation is read or written outside the dense layers' matmuls.
-    forwards = 14 * spec.hidden_size + 2 * spec.intermediate_size
-    backwards = 29 * spec.hidden_size + 4 * spec.intermediate_size
-    backwards += 30 * spec.hidden_size * bool(model.lora_rank)
+    cost = _cost(model)
+    forwards = cost.swept_forwards
+    backwards = cost.swept_backwards + 30 * spec.hidden_size * bool(model.lora_rank)
     swept = size * queries * (forwards * (1 + (recompute == "full")) + backwards)
-    swept += 24 * rows * layout.slots * model.outputs
+    swept += 24 * rows * layout.slots * model.head.outputs
     swept += size * queries * 6 * spec.hidden_size * (recompute == "attention")  # queries and keys
     score_sweeps = 11 if recompute == "none" else 15
 
     # A pass touches only a few rows of an embedding table.
-    used = model.parameters - spec.embedding_parameters * (model.head != MASKED_LM)
+    used = model.parameters - model.embedding_parameters * (not model.head.scores_words)
     trained = min(used, model.trained_parameters)
     casts = 0 if size == 4 else 1 if layout.casts_once else passes * (1 + (recompute == "full"))
     additions = passes - (layout.stages[0].passes == 1)
     moved = 6 * used * casts + 2 * size * used * passes + trained * (6 * passes + 8 * additions)
+    # Unsharded, the replicas exchange all gradients once. Sharded, they do half of that each pass.
+    exchanged = 4 * model.trained_parameters * layout.sharded * (max(passes, 1) - 1 + _MORE_CALLS)
+    shares = layout.replicas if layout.sharded else 1
 
     flops = rows * row_flops(model, layout.row_length, layout.slots, recompute)
     return Parts(
@@ -98,8 +104,8 @@ def parts(
         sweeps=swept / bandwidth,
         scores=score_sweeps * size * queries * spec.heads * layout.row_length / bandwidth,
         layers=_LAYER_SECONDS * passes * spec.layers * (4 / 3 if recompute == "full" else 1),
-        weights=moved / bandwidth,
-        optimizer=_OPTIMIZER_BYTES * model.trained_parameters / bandwidth,
+        weights=(moved + _LINK_SLOWDOWN * exchanged) / bandwidth,
+        optimizer=_OPTIMIZER_BYTES * model.trained_parameters / shares / bandwidth,
     )
 
 
@@ -125,3 +131,8 @@ def mfu_per_token(
     length = workload.mean_length
     useful = row_flops(model, length, workload.scored(length)) / length
     return useful / (peak_flops(device, precision) * device.replicas)
+
+
+def _cost(model: Architecture) -> Cost:
+    spec = model.spec
+    return spec.family.cost(spec.hidden_size, spec.intermediate_size, spec.hidden_size)

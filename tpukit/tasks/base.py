@@ -23,12 +23,16 @@ from tpukit.data.manifest import Manifest, Records
 from tpukit.data.shards import Examples
 from tpukit.data.tokenizing import Tokenizing
 from tpukit.errors import UsageError
-from tpukit.models.spec import SEQUENCE, SPAN, TOKEN, Architecture
+from tpukit.models.architecture import Architecture
+from tpukit.models.heads import Head
+from tpukit.models.ops import Tensor, Tensors
+from tpukit.models.spec import ModelSpec
 from tpukit.options import label_name
 from tpukit.planner.workload import Workload
 
 if TYPE_CHECKING:
     import tensorflow as tf
+    from typing_extensions import Self
 
     from tpukit.data.packing import Batch
     from tpukit.data.pipeline import Features, Targets
@@ -39,20 +43,41 @@ Scored = Iterable[tuple[Mapping[str, Any], np.ndarray]]
 """Each record in order, with what `Task.output` made of the logits at its scored positions."""
 
 
+@dataclasses.dataclass(frozen=True)
 class Task(abc.ABC):
-    name: ClassVar[str]
-    head: ClassVar[str]
+    """A task never changes. What it learns from the data, it learns by returning another.
+
+    Attributes:
+        keep_head: Whether training starts from the checkpoint's own head.
+        predicting: Whether answers are wanted, and not scores.
+        studied: What `study` found, in this run or in the one that it resumes.
+    """
+
+    head_class: ClassVar[type[Head]]
     metric_names: ClassVar[tuple[str, ...]]  # beside the loss
     label_form: ClassVar[str] = "class"  # what a reader takes a label to be
     needs_labels: ClassVar[bool] = True
     needs_order: ClassVar[bool] = False  # whether one input's records must be read together
     kinds = dict.fromkeys(("input_ids", "token_type_ids", "positions", "labels"), "int64")
 
-    def __init__(self, config: Config, tokenizing: Tokenizing) -> None:
-        self.predicting = False
-        self.studied: Mapping[str, Any] = {}
-        self.config, self.tokenizing, self.spec = config, tokenizing, tokenizing.spec
-        self.keep_head = self.fits_checkpoint() and not config.model.from_scratch
+    config: Config
+    tokenizing: Tokenizing
+    keep_head: bool
+    predicting: bool = False
+    studied: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(cls, config: Config, tokenizing: Tokenizing, predicting: bool = False) -> Self:
+        keep_head = cls.head_class.is_in(tokenizing.spec) and not config.model.from_scratch
+        return cls(config, tokenizing, keep_head, predicting)
+
+    @property
+    def name(self) -> str:
+        return self.head_class.task
+
+    @property
+    def spec(self) -> ModelSpec:
+        return self.tokenizing.spec
 
     # Encoding.
 
@@ -100,16 +125,16 @@ class Task(abc.ABC):
 
     # The model.
 
-    def fits_checkpoint(self) -> bool:
-        """Whether the checkpoint has a head for this task."""
-        return self.spec.has_head(self.head)
-
-    def settle(self, train: Manifest | None) -> None:  # noqa: B027
-        """Fixes whatever depends on the training data, or without any, on the checkpoint."""
+    def settled(self, train: Manifest | None) -> Self:
+        """With whatever depends on the training data fixed, or without any, on the checkpoint."""
+        return self
 
     def study(self, train: Records) -> dict[str, Any]:
         """What the model depends on in the training records. A run keeps it, as `studied`."""
         return {}
+
+    def having_studied(self, studied: Mapping[str, Any]) -> Self:
+        return dataclasses.replace(self, studied=studied)
 
     def check_flags(self) -> None:
         """Refuses to ignore class weights, or to throw away a fine-tuned head, unasked."""
@@ -117,29 +142,30 @@ class Task(abc.ABC):
         if self.config.task.class_weights and self.name != "classification":
             raise UsageError(f"--class_weights is for classification, and --task is {self.name}.")
         asked = model.ignore_mismatched_sizes or model.from_scratch
-        if self.head == SEQUENCE and self.spec.has_head(SEQUENCE) and not (self.keep_head or asked):
+        head = self.head_class
+        if head.problem_type and self.spec.has_head(head.suffix) and not (self.keep_head or asked):
             raise UsageError(
                 f"The model was trained for {self.spec.problem_type.replace('_', ' ')}, and --task "
                 f"is {self.name}. To train a new head, add --ignore_mismatched_sizes."
             )
 
     @property
-    @abc.abstractmethod
-    def outputs(self) -> int: ...
+    def head(self) -> Head:
+        return self.head_class(self.spec)
 
     @property
     def architecture(self) -> Architecture:
-        return Architecture(self.spec, self.head, self.outputs, self.config.model.lora_rank)
+        return Architecture(self.head, self.config.model.lora_rank)
 
     def describe(self) -> str:
         return self.name
 
     def head_config(self) -> dict[str, Any]:
         """What config.json must say about the head."""
-        return {"architectures": [self.spec.family.architecture + self.head]}
+        return self.head.config()
 
     def workload(self, lengths: Mapping[int, int], positions: Mapping[int, int]) -> Workload:
-        if self.head == SPAN:
+        if self.head_class.reads == "all":
             return Workload(lengths, 1.0, max(lengths))
         if not positions:
             return Workload(lengths)
@@ -149,22 +175,14 @@ class Task(abc.ABC):
     def full_workload(self) -> Workload:
         """The most that the data could ask for."""
         length = self.tokenizing.max_length
-        return self.workload({length: 1}, {length: 1} if self.head == TOKEN else {})
+        return self.workload({length: 1}, {length: 1} if self.head_class.reads == "some" else {})
 
     # In the pipeline and the step.
 
     @abc.abstractmethod
     def targets(self, manifest: Manifest) -> Targets: ...
 
-    @abc.abstractmethod
-    def loss(self, logits: tf.Tensor, rows: Mapping[str, tf.Tensor]) -> tuple[tf.Tensor, Any]:
-        """The loss of each slot, and its weight in the mean. Empty slots are masked elsewhere."""
-
-    def emphasis(self, rows: Mapping[str, tf.Tensor]) -> Any:
-        """A further weight for each slot, in training only."""
-        return 1.0
-
-    def output(self, logits: tf.Tensor, rows: Mapping[str, tf.Tensor]) -> tf.Tensor:
+    def output(self, logits: Tensor, rows: Tensors) -> Tensor:
         """What of each slot goes back to the host."""
         return logits
 
@@ -185,14 +203,15 @@ class Task(abc.ABC):
         """One answer for each input."""
 
 
+@dataclasses.dataclass(frozen=True)
 class TaskWithClasses(Task):
     """A task whose outputs have names, which come from the flags, the checkpoint or the data."""
 
     classes: tuple[str, ...] = ()
 
     @property
-    def outputs(self) -> int:
-        return len(self.classes)
+    def head(self) -> Head:
+        return self.head_class(self.spec, self.classes)
 
     @property
     def named(self) -> tuple[str, ...]:
@@ -233,31 +252,43 @@ class TaskWithClasses(Task):
                 "Run `tpukit prepare` again with this job's flags."
             )
 
-    def settle(self, train: Manifest | None) -> None:
+    def settled(self, train: Manifest | None) -> Self:
         found = train.labels if train else None
-        asked, own = self.config.task.labels, self.spec.label_names
-        if self.keep_head:
-            is_placeholder = labelling.are_unnamed(own)
-            same = [name.casefold() for name in asked] == [name.casefold() for name in own]
-            if asked and not same and not (is_placeholder and len(asked) == len(own)):
-                self._drop_head(f"--labels are {labelling.describe(asked)}")
-            elif found and not asked and self.config.model.ignore_mismatched_sizes:
-                self.keep_head = set(self.match(found, own)) == set(range(len(own)))
-            if is_placeholder and found and not asked and len(found.declared) == len(own):
-                asked = () if set(found.declared) == set(own) else tuple(found.declared)
-        if self.keep_head:
-            self.classes = own if not asked or same else asked
-        else:
-            self.classes = asked or (found.classes() if found else ("0", "1"))
+        keep_head, classes = self._head_for(found)
+        task = dataclasses.replace(self, keep_head=keep_head, classes=classes)
         if train:
-            self.lookup_table(train)
+            task.lookup_table(train)
         if found and found.names and self.label_form != "set":
-            is_named = self.config.task.labels or self.keep_head
-            if len(self.classes if is_named else found.names) < 2:
+            is_named = self.config.task.labels or keep_head
+            if len(classes if is_named else found.names) < 2:
                 raise UsageError(
                     f"{found.places[0]}: every example has the label {found.written[0]!r}. "
                     "Check --label_column, or list others in --labels."
                 )
+        return task
+
+    def _head_for(self, found: LabelSurvey | None) -> tuple[bool, tuple[str, ...]]:
+        """Whether the checkpoint's head stays, and the classes."""
+        asked, own, keep = self.config.task.labels, self.spec.label_names, self.keep_head
+        may_drop = self.config.model.ignore_mismatched_sizes
+        same = [name.casefold() for name in asked] == [name.casefold() for name in own]
+        if keep:
+            is_placeholder = labelling.are_unnamed(own)
+            if asked and not same and not (is_placeholder and len(asked) == len(own)):
+                if not may_drop:
+                    raise UsageError(
+                        f"--labels are {labelling.describe(asked)}, but the model was trained with "
+                        f"{labelling.describe(own)}. "
+                        "Drop --labels, or `train` a new head with --ignore_mismatched_sizes."
+                    )
+                keep = False
+            elif found and not asked and may_drop:
+                keep = set(self.match(found, own)) == set(range(len(own)))
+            if is_placeholder and found and not asked and len(found.declared) == len(own):
+                asked = () if set(found.declared) == set(own) else tuple(found.declared)
+        if keep:
+            return True, own if not asked or same else asked
+        return False, asked or (found.classes() if found else ("0", "1"))
 
     def match(self, found: LabelSurvey, classes: Sequence[str] = ()) -> list[int | None]:
         """The index among `classes`, by default the model's, of each label that was `found`."""
@@ -281,22 +312,6 @@ class TaskWithClasses(Task):
     def describe(self) -> str:
         return f"{self.name}, with the classes {labelling.describe(self.classes)}"
 
-    def head_config(self) -> dict[str, Any]:
-        return {
-            **super().head_config(),
-            "id2label": dict(enumerate(self.classes)),
-            "label2id": {name: index for index, name in enumerate(self.classes)},
-        }
-
-    def _drop_head(self, reason: str) -> None:
-        if not self.config.model.ignore_mismatched_sizes:
-            raise UsageError(
-                f"{reason}, but the model was trained with "
-                f"{labelling.describe(self.spec.label_names)}. "
-                "Drop --labels, or `train` a new head with --ignore_mismatched_sizes."
-            )
-        self.keep_head = False
-
 
 def _no_label(name: str) -> str:
     if not name:
@@ -317,10 +332,3 @@ def first_tokens(features: Features, labels: tf.Tensor) -> Batch:
 
 def f1_score(right: int, true: int, guessed: int) -> float:
     return 2 * right / max(true + guessed, 1)
-
-
-def cross_entropy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-    import tensorflow as tf
-
-    chosen = tf.one_hot(labels, logits.shape[-1])
-    return -tf.reduce_sum(tf.nn.log_softmax(logits) * chosen, axis=-1)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,21 +16,24 @@ from tpukit.data.labels import LabelSurvey
 from tpukit.data.manifest import Manifest
 from tpukit.data.shards import Examples
 from tpukit.errors import UsageError
-from tpukit.models.spec import SEQUENCE
-from tpukit.tasks.base import Scored, TaskWithClasses, cross_entropy, first_tokens
+from tpukit.models import heads, ops
+from tpukit.models.ops import Tensor, Tensors
+from tpukit.tasks.base import Scored, TaskWithClasses, first_tokens
 
 if TYPE_CHECKING:
     import tensorflow as tf
+    from typing_extensions import Self
 
     from tpukit.data.packing import Batch
     from tpukit.data.pipeline import Features, Targets
 
 
+@dataclasses.dataclass(frozen=True)
 class Classification(TaskWithClasses):
-    name = "classification"
-    head = SEQUENCE
+    head_class = heads.Classifier
     metric_names = ("accuracy", "f1", "matthews")
-    class_weights: list[float] | None = None
+
+    class_weights: tuple[float, ...] = ()
 
     def survey(self, chunks: Iterable[Chunk]) -> LabelSurvey:
         return self.surveyed(labelling.survey(chunks, several=False))
@@ -43,16 +47,15 @@ class Classification(TaskWithClasses):
                 examples["labels"] = [[ids[label]] for label in chunk.labels]
             yield examples
 
-    def fits_checkpoint(self) -> bool:
-        return super().fits_checkpoint() and self.spec.problem_type == "single_label_classification"
-
-    def settle(self, train: Manifest | None) -> None:
-        super().settle(train)
+    def settled(self, train: Manifest | None) -> Self:
+        task = super().settled(train)
         if train and train.labels:
-            self.class_weights = self._class_weights(train.labels)
+            return dataclasses.replace(task, class_weights=task._class_weights(train.labels))
+        return task
 
-    def head_config(self) -> dict[str, Any]:
-        return {**super().head_config(), "problem_type": "single_label_classification"}
+    @property
+    def head(self) -> heads.Classifier:
+        return heads.Classifier(self.spec, self.classes, self.class_weights)
 
     def targets(self, manifest: Manifest) -> Targets:
         import tensorflow as tf
@@ -66,22 +69,12 @@ class Classification(TaskWithClasses):
 
         return targets
 
-    def loss(self, logits: tf.Tensor, rows: Mapping[str, tf.Tensor]) -> tuple[tf.Tensor, Any]:
-        return cross_entropy(logits, rows["labels"]), 1.0
-
-    def emphasis(self, rows: Mapping[str, tf.Tensor]) -> Any:
-        import tensorflow as tf
-
-        return tf.gather(self.class_weights, rows["labels"]) if self.class_weights else 1.0
-
-    def output(self, logits: tf.Tensor, rows: Mapping[str, tf.Tensor]) -> tf.Tensor:
+    def output(self, logits: Tensor, rows: Tensors) -> Tensor:
         """Scores need only the likeliest class, and there may be very many."""
-        import tensorflow as tf
-
         if self.predicting:
             return logits
-        likeliest = tf.cast(tf.argmax(logits, -1), tf.float32)
-        return (likeliest + 0 * tf.reduce_sum(logits, -1))[..., None]  # NaN if any logit is
+        likeliest = ops.cast(ops.argmax(logits, -1), "float32")
+        return (likeliest + 0 * ops.sum(logits, -1))[..., None]  # NaN if any logit is
 
     def metrics(self, scored: Scored, manifest: Manifest) -> dict[str, Any]:
         """`f1` is that of class 1 where there are two, or else the mean over those that occur.
@@ -89,7 +82,7 @@ class Classification(TaskWithClasses):
         `matthews` is Gorodkin's (2004). None of them needs the square matrix of confusions.
         """
         table = self.lookup_table(manifest)
-        true, guessed, right = np.zeros((3, self.outputs))
+        true, guessed, right = np.zeros((3, len(self.classes)))
         for record, likeliest in scored:
             truth, guess = table[record["labels"][0]], int(likeliest.item())
             true[truth] += 1
@@ -101,7 +94,7 @@ class Classification(TaskWithClasses):
         scores: dict[str, Any] = {
             "examples": int(total),
             "accuracy": float(right.sum() / total),
-            "f1": float(f1[1] if self.outputs == 2 else f1[true + guessed > 0].mean()),
+            "f1": float(f1[1] if len(self.classes) == 2 else f1[true + guessed > 0].mean()),
             "matthews": float((right.sum() * total - true @ guessed) / spread) if spread else 0.0,
         }
         if np.count_nonzero(guessed) == 1 < np.count_nonzero(true):
@@ -116,24 +109,26 @@ class Classification(TaskWithClasses):
                 "probabilities": dict(zip(self.classes, (odds / odds.sum()).tolist(), strict=True)),
             }
 
-    def _class_weights(self, found: LabelSurvey) -> list[float] | None:
+    def _class_weights(self, found: LabelSurvey) -> tuple[float, ...]:
         asked = self.config.task.class_weights
         if asked == ("balanced",):
             counts: Counter[int | None] = Counter()
             for index, number in zip(self.match(found), found.counts, strict=True):
                 counts[index] += number
             even = sum(found.counts) / len(counts)
-            return [even / counts.get(index, even) for index in range(self.outputs)]
+            return tuple(even / counts.get(index, even) for index in range(len(self.classes)))
         try:
             weights = [float(weight) for weight in asked]
         except ValueError:
             weights = [math.nan]
-        if asked and (len(weights) != self.outputs or not all(0 < w < math.inf for w in weights)):
+        if asked and (
+            len(weights) != len(self.classes) or not all(0 < w < math.inf for w in weights)
+        ):
             raise UsageError(
-                f"--class_weights must be `balanced`, or {self.outputs} numbers above 0, for the "
-                f"classes {labelling.describe(self.classes)}."
+                f"--class_weights must be `balanced`, or {len(self.classes)} numbers above 0, for "
+                f"the classes {labelling.describe(self.classes)}."
             )
-        return weights or None
+        return tuple(weights)
 
 
 TASK = Classification

@@ -17,9 +17,10 @@ from tpukit.data.manifest import Manifest
 from tpukit.data.shards import Examples
 from tpukit.data.threads import map_ahead
 from tpukit.errors import UsageError
-from tpukit.models.spec import MASKED_LM
+from tpukit.models import heads, ops
+from tpukit.models.ops import Tensor, Tensors
 from tpukit.planner.workload import Workload
-from tpukit.tasks.base import Scored, Task, cross_entropy
+from tpukit.tasks.base import Scored, Task
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -31,8 +32,7 @@ _PREMASKED = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
 
 
 class MaskedLM(Task):
-    name = "mlm"
-    head = MASKED_LM
+    head_class = heads.MaskedLM
     metric_names = ("accuracy", "perplexity")
     label_form = "none"
     needs_labels = False
@@ -42,15 +42,6 @@ class MaskedLM(Task):
         extra = {"line_by_line": self.config.task.line_by_line, "predicting": self.predicting}
         return {**super().settings, **extra}
 
-    @property
-    def outputs(self) -> int:
-        return self.spec.vocab_size
-
-    def fits_checkpoint(self) -> bool:
-        if self.spec.config.get("tie_word_embeddings") is False:
-            raise UsageError("--task=mlm needs a model whose head shares its word embeddings.")
-        return super().fits_checkpoint() or self.spec.has_head("ForPreTraining")
-
     def faults(self, chunk: Chunk) -> Iterator[Fault]:
         yield from super().faults(chunk)
         if _PREMASKED[0] not in chunk.tokens:
@@ -59,7 +50,7 @@ class MaskedLM(Task):
             if len({len(chunk.tokens[name][index]) for name in _PREMASKED}) > 1:
                 yield Fault(index, f"{', '.join(_PREMASKED)} differ in length")
                 continue
-            limits = length, self.outputs
+            limits = length, self.head.outputs
             for name, values, limit in zip(_PREMASKED, _masked(chunk, index), limits, strict=False):
                 for value in values[(values < 0) | (values >= limit)][:1]:
                     yield Fault(index, f"{name} holds {value}, outside 0 to {limit - 1}")
@@ -148,14 +139,9 @@ class MaskedLM(Task):
             self.tokenizing.word_starts() if options.whole_word_mask else None,
         )
 
-    def loss(self, logits: tf.Tensor, rows: Mapping[str, tf.Tensor]) -> tuple[tf.Tensor, Any]:
-        return cross_entropy(logits, rows["labels"]), 1.0
-
-    def output(self, logits: tf.Tensor, rows: Mapping[str, tf.Tensor]) -> tf.Tensor:
+    def output(self, logits: Tensor, rows: Tensors) -> Tensor:
         """The likeliest token and the true one: the logits are too many to bring back."""
-        import tensorflow as tf
-
-        return tf.stack([tf.argmax(logits, -1, tf.int32), rows["labels"]], -1)
+        return ops.stack([ops.argmax(logits, -1), rows["labels"]], -1)
 
     def metrics(self, scored: Scored, manifest: Manifest) -> dict[str, float]:
         tally = Counter[str]()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from tpukit.data.chunk import Chunk
 from tpukit.data.labels import LabelSurvey
 from tpukit.data.manifest import Manifest
 from tpukit.data.shards import Examples
-from tpukit.models.spec import SEQUENCE
+from tpukit.models import heads
 from tpukit.tasks.base import Scored, TaskWithClasses, f1_score, first_tokens
 
 if TYPE_CHECKING:
@@ -22,12 +22,9 @@ if TYPE_CHECKING:
     from tpukit.data.packing import Batch
     from tpukit.data.pipeline import Features, Targets
 
-_PROBLEM = "multi_label_classification"
-
 
 class Multilabel(TaskWithClasses):
-    name = "multilabel"
-    head = SEQUENCE
+    head_class = heads.MultiLabel
     metric_names = ("accuracy", "f1")
     label_form = "set"
 
@@ -43,19 +40,13 @@ class Multilabel(TaskWithClasses):
                 examples["labels"] = [sorted({ids[each] for each in row}) for row in chunk.labels]
             yield examples
 
-    def fits_checkpoint(self) -> bool:
-        return super().fits_checkpoint() and self.spec.problem_type == _PROBLEM
-
-    def head_config(self) -> dict[str, Any]:
-        return {**super().head_config(), "problem_type": _PROBLEM}
-
     def targets(self, manifest: Manifest) -> Targets:
         import tensorflow as tf
 
         table = self.lookup_table(manifest).astype(np.int64)
 
         def targets(features: Features, seed: tf.Tensor) -> Batch:
-            marks = tf.zeros([features["input_ids"].nrows(), self.outputs])
+            marks = tf.zeros([features["input_ids"].nrows(), self.head.outputs])
             if "labels" in features:
                 labels = features["labels"]
                 places = tf.stack([labels.value_rowids(), tf.gather(table, labels.values)], 1)
@@ -63,12 +54,6 @@ class Multilabel(TaskWithClasses):
             return first_tokens(features, marks)
 
         return targets
-
-    def loss(self, logits: tf.Tensor, rows: Mapping[str, tf.Tensor]) -> tuple[tf.Tensor, Any]:
-        import tensorflow as tf
-
-        marks = rows["labels"]
-        return tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(marks, logits), -1), 1.0
 
     def metrics(self, scored: Scored, manifest: Manifest) -> dict[str, Any]:
         """`accuracy` counts the examples with every class right, and `f1` is micro-averaged."""

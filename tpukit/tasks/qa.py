@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import json
 import re
 import string
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -20,12 +21,13 @@ from tpukit.data.labels import LabelSurvey
 from tpukit.data.manifest import Manifest, Records
 from tpukit.data.shards import Examples
 from tpukit.errors import UsageError
-from tpukit.models.spec import SPAN
+from tpukit.models import heads
 from tpukit.tasks import windows
 from tpukit.tasks.base import Scored, Task, f1_score
 
 if TYPE_CHECKING:
     import tensorflow as tf
+    from typing_extensions import Self
 
     from tpukit.data.packing import Batch
     from tpukit.data.pipeline import Features, Targets
@@ -45,20 +47,20 @@ class _Pair(NamedTuple):
     after: np.ndarray
 
 
+@dataclasses.dataclass(frozen=True)
 class QuestionAnswering(Task):
     """A window that does not hold the whole answer is labelled with its first token.
 
     If no answer is at its offset, the label is -1: the question has scores, but no loss.
     """
 
-    name = "qa"
-    head = SPAN
+    head_class = heads.Span
     metric_names = ("exact_match", "f1")
     label_form = "answers"
     needs_order = True
     kinds = Task.kinds | {"input": "int64", "offsets": "string", "question": "string"}
-    outputs = 2
-    may_abstain = False
+
+    may_abstain: bool = False
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -145,15 +147,15 @@ class QuestionAnswering(Task):
         if 0 <= first <= last and not is_held:
             counts["straddling"] += 1
 
-    def settle(self, train: Manifest | None) -> None:
+    def settled(self, train: Manifest | None) -> Self:
         trained_so = bool(self.keep_head and self.spec.config.get("may_abstain"))
         trained_so = bool(train.counts.get("unanswerable")) if train else trained_so
-        self.may_abstain = trained_so or self.config.task.may_abstain
         if train and (straddling := train.counts.get("straddling")):
             say(
                 f"Warning    No one window holds {count(straddling, 'answer')} of the training "
                 "data, so the model cannot learn them. Raise --doc_stride or --max_seq_length."
             )
+        return dataclasses.replace(self, may_abstain=trained_so or self.config.task.may_abstain)
 
     def study(self, train: Records) -> dict[str, Any]:
         longest = max(record["labels"][1] - record["labels"][0] + 1 for record in train)
@@ -166,9 +168,8 @@ class QuestionAnswering(Task):
         return self.config.task.max_answer_length or learnt
 
     def head_config(self) -> dict[str, Any]:
-        names = {"id2label": {0: "start", 1: "end"}, "label2id": {"start": 0, "end": 1}}
         answers = {"may_abstain": self.may_abstain, "max_answer_length": self.max_answer_length}
-        return {**super().head_config(), **names, **answers}
+        return {**super().head_config(), **answers}
 
     def targets(self, manifest: Manifest) -> Targets:
         import tensorflow as tf
@@ -184,17 +185,6 @@ class QuestionAnswering(Task):
             return Batch(ids, features["token_type_ids"], positions, marks)
 
         return targets
-
-    def loss(self, logits: tf.Tensor, rows: Mapping[str, tf.Tensor]) -> tuple[tf.Tensor, Any]:
-        """Each marked token's share of a softmax over its own example. Start and end weigh half."""
-        import tensorflow as tf
-
-        examples, marks = rows["slot_examples"], rows["labels"]
-        same = tf.equal(examples[:, None, :, None], examples[:, None, None, :])
-        rivals = tf.transpose(logits, [0, 2, 1])[:, :, None, :] + tf.where(same, 0.0, -1e9)
-        surprise = tf.transpose(tf.reduce_logsumexp(rivals, -1), [0, 2, 1]) - logits
-        weights = tf.reduce_sum(marks, -1)
-        return tf.reduce_sum(marks * surprise, -1) / tf.maximum(weights, 1.0), weights / 2
 
     def metrics(self, scored: Scored, manifest: Manifest) -> dict[str, float]:
         """As SQuAD's own script computes them: the best match with any of the true answers."""

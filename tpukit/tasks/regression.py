@@ -18,12 +18,13 @@ from tpukit.data.chunk import Chunk, Fault
 from tpukit.data.labels import LabelSurvey
 from tpukit.data.manifest import Manifest, Records
 from tpukit.data.shards import Examples
-from tpukit.models.scale import CONFIG_KEY, TargetScale
-from tpukit.models.spec import SEQUENCE, Architecture
+from tpukit.models import heads
+from tpukit.models.heads.scale import CONFIG_KEY, TargetScale
 from tpukit.tasks.base import Scored, Task, first_tokens
 
 if TYPE_CHECKING:
     import tensorflow as tf
+    from typing_extensions import Self
 
     from tpukit.data.packing import Batch
     from tpukit.data.pipeline import Features, Targets
@@ -34,12 +35,10 @@ _FLAT = 0.02  # answers that spread less than this share of the labels' spread a
 
 
 class Regression(Task):
-    name = "regression"
-    head = SEQUENCE
+    head_class = heads.Regressor
     metric_names = ("pearson", "spearman", "rmse", "mae")
     label_form = "number"
     kinds = Task.kinds | {"labels": "float32"}
-    outputs = 1
 
     def faults(self, chunk: Chunk) -> Iterator[Fault]:
         yield from super().faults(chunk)
@@ -55,9 +54,6 @@ class Regression(Task):
                 examples["labels"] = [[label] for label in chunk.labels]
             yield examples
 
-    def fits_checkpoint(self) -> bool:
-        return super().fits_checkpoint() and len(self.spec.label_names) == 1
-
     def study(self, train: Records) -> dict[str, Any]:
         """A trained head keeps its units, and so its answers, unless the labels are far off."""
         labels = [record["labels"][0] for record in itertools.islice(train, _SAMPLE)]
@@ -66,24 +62,23 @@ class Regression(Task):
             if TargetScale.of_config(self.spec.config).reaches(scale):
                 return {}
             units = f"their mean, {scale.offset:.4g}, and their spread, {scale.unit:.4g}"
-            self.keep_head = CONFIG_KEY in self.spec.config
             say(
                 "The labels are on another scale than the model's answers, so its head is moved "
                 f"to {units}."
-                if self.keep_head
+                if CONFIG_KEY in self.spec.config
                 else "The model does not record the scale of its answers, so these labels get a "
                 f"new head, fitted to {units}."
             )
         return scale.as_config()
 
-    @property
-    def architecture(self) -> Architecture:
-        spec = dataclasses.replace(self.spec, config={**self.spec.config, **self.studied})
-        return dataclasses.replace(super().architecture, spec=spec)
+    def having_studied(self, studied: Mapping[str, Any]) -> Self:
+        keep_head = self.keep_head and (not studied or CONFIG_KEY in self.spec.config)
+        return dataclasses.replace(self, studied=studied, keep_head=keep_head)
 
-    def head_config(self) -> dict[str, Any]:
-        names = {"id2label": {0: "LABEL_0"}, "label2id": {"LABEL_0": 0}}
-        return {**super().head_config(), **names, "problem_type": "regression"}
+    @property
+    def head(self) -> heads.Regressor:
+        config = {**self.spec.config, **self.studied}
+        return heads.Regressor(dataclasses.replace(self.spec, config=config))
 
     def targets(self, manifest: Manifest) -> Targets:
         import tensorflow as tf
@@ -94,14 +89,6 @@ class Regression(Task):
             return first_tokens(features, tf.zeros([features["input_ids"].nrows()]))
 
         return targets
-
-    def loss(self, logits: tf.Tensor, rows: Mapping[str, tf.Tensor]) -> tuple[tf.Tensor, Any]:
-        """The squared error in the labels' units, with the gradient that it has in the head's."""
-        import tensorflow as tf
-
-        error = tf.squeeze(logits, -1) - rows["labels"]
-        scaled = tf.square(error / self.architecture.target_scale.unit)
-        return tf.stop_gradient(tf.square(error)) + (scaled - tf.stop_gradient(scaled)), 1.0
 
     def metrics(self, scored: Scored, manifest: Manifest) -> dict[str, Any]:
         """A correlation is 0 where it is undefined, as when every answer is the same."""

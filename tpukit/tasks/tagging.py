@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,24 +17,25 @@ from tpukit.data.labels import LabelSurvey
 from tpukit.data.manifest import Manifest
 from tpukit.data.shards import Examples
 from tpukit.errors import UsageError
-from tpukit.models.spec import IGNORED, TOKEN
+from tpukit.models import heads
+from tpukit.models.heads.token import UNKNOWN_TAG
+from tpukit.models.spec import IGNORED
 from tpukit.tasks import sentences, windows
-from tpukit.tasks.base import Scored, TaskWithClasses, cross_entropy, f1_score
+from tpukit.tasks.base import Scored, TaskWithClasses, f1_score
 from tpukit.tasks.entities import Scheme
 
 if TYPE_CHECKING:
     import tensorflow as tf
+    from typing_extensions import Self
 
     from tpukit.data.packing import Batch
     from tpukit.data.pipeline import Features, Targets
 
 _FIELDS = ("input_ids", "token_type_ids", "positions", "labels", "input", "words")
-_UNKNOWN = -1  # the class of a tag that the model lacks
 
 
 class Tagging(TaskWithClasses):
-    name = "tagging"
-    head = TOKEN
+    head_class = heads.Tagger
     metric_names = ("accuracy", "f1", "precision", "recall")
     label_form = "tags"
     needs_order = True
@@ -92,15 +93,16 @@ class Tagging(TaskWithClasses):
             positions = [start - span.start for start in starts[slice(*cut)]]
             yield [ids[i] for i in kept], [types[i] for i in kept], positions, slice(*cut)
 
-    def settle(self, train: Manifest | None) -> None:
-        super().settle(train)
-        if self._scheme is None and (train or self.keep_head):
+    def settled(self, train: Manifest | None) -> Self:
+        task = super().settled(train)
+        if task._scheme is None and (train or task.keep_head):
             problem = "The tags follow no scheme that tpukit knows, so entities are not scored."
-            if labelling.are_unnamed(self.classes):
+            if labelling.are_unnamed(task.classes):
                 problem = "Numbered tags give no entities to score. Name them: --labels=O,B-PER,..."
             if self.config.output.best_metric not in (None, "loss", "accuracy"):
                 raise UsageError(f"{problem} Until then, use --metric_for_best_model=accuracy.")
             say(problem)
+        return task
 
     @property
     def _scheme(self) -> Scheme | None:
@@ -115,7 +117,7 @@ class Tagging(TaskWithClasses):
         if all(each is None for each in classes):
             self.lookup_table(manifest)  # refuses data that shares no tag with the model
         return {
-            stored: (_UNKNOWN, name) if known is None else (known, self.classes[known])
+            stored: (UNKNOWN_TAG, name) if known is None else (known, self.classes[known])
             for stored, name, known in zip(found.stored_ids, found.names, classes, strict=True)
         }
 
@@ -136,16 +138,10 @@ class Tagging(TaskWithClasses):
 
         return targets
 
-    def loss(self, logits: tf.Tensor, rows: Mapping[str, tf.Tensor]) -> tuple[tf.Tensor, Any]:
-        import tensorflow as tf
-
-        labels = rows["labels"]
-        return cross_entropy(logits, labels), tf.cast(labels != _UNKNOWN, tf.float32)
-
     def metrics(self, scored: Scored, manifest: Manifest) -> dict[str, Any]:
         """`accuracy` is by word. The others count whole entities, so they need a known scheme."""
         truths, scheme, tally = self._truths(manifest), self._scheme, Counter[str]()
-        if unknown := [name for known, name in truths.values() if known == _UNKNOWN]:
+        if unknown := [name for known, name in truths.values() if known == UNKNOWN_TAG]:
             say(f"The model lacks these tags, so they count as misses: {', '.join(unknown[:20])}")
         true_tags, guessed_tags = set(), set()
         for sentence in windows.by_input(scored):

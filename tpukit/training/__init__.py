@@ -1,1 +1,1 @@
-"""The step, the optimizer and the loop around them."""
+"""The objectives, the optimizer and the loop around them, written once for every engine."""

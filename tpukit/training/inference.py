@@ -8,21 +8,27 @@ import numpy as np
 from tpukit.console import say
 from tpukit.data import pipeline
 from tpukit.data.manifest import Records
+from tpukit.engines.base import Engine
 from tpukit.errors import DivergedError
-from tpukit.tasks.base import Scored
+from tpukit.models.network import Network
+from tpukit.planner.layout import Layout
+from tpukit.tasks.base import Scored, Task
 from tpukit.training import out_of_memory
 from tpukit.training.step import InferenceStep
 
 
 class Inference:
-    def __init__(self, step: InferenceStep, records: Records) -> None:
-        self.step, self.records = step, records
+    def __init__(
+        self, engine: Engine, network: Network, task: Task, layout: Layout, records: Records
+    ) -> None:
+        self.step = InferenceStep(engine, network, layout, task.output)
+        self.task, self.records = task, records
         self.sole_answer: Any = None  # of the last evaluation; see `Task.metrics`
-        feed = pipeline.Feed(records, step.layout, step.task.targets(records.manifest))
-        self.passes = pipeline.distribute(step.runtime.strategy, feed.inference)
+        feed = pipeline.Feed(records, layout, task.targets(records.manifest))
+        self.passes = engine.feed(feed.inference)
 
     def evaluate(self, between_passes: Callable[[], None] = lambda: None) -> dict[str, float]:
-        task, totals = self.step.task, np.zeros(2)
+        task, totals = self.task, np.zeros(2)
         metrics = task.metrics(self._scored(totals, between_passes), self.records.manifest)
         self.sole_answer = metrics.pop("sole_answer", None)
         loss = float(totals[0] / totals[1]) if totals[1] else 0.0
@@ -42,7 +48,7 @@ class Inference:
             )
 
     def predict(self) -> Iterator[dict[str, Any]]:
-        return self.step.task.decode(self._scored(np.zeros(2), lambda: None))
+        return self.task.decode(self._scored(np.zeros(2), lambda: None))
 
     def _scored(self, totals: np.ndarray, between_passes: Callable[[], None]) -> Scored:
         return zip(self.records, self._outputs(totals, between_passes), strict=True)
@@ -56,7 +62,7 @@ class Inference:
         for packed in self.passes:
             between_passes()
             with out_of_memory.explaining(self._too_large):
-                result = {k: self.step.runtime.gather(x) for k, x in self.step.run(packed).items()}
+                result = self.step.run(packed)
             totals += result["totals"].sum(axis=0)
             if result["first"][0] != first:
                 yield from self._in_order(window, first)

@@ -8,12 +8,12 @@ from typing import Any
 
 import keras
 
-from tpukit.checkpoints.store import CheckpointStore
 from tpukit.config import Config
 from tpukit.console import say
 from tpukit.data import cache
 from tpukit.data.manifest import Records
 from tpukit.errors import DivergedError, StoppedError, StorageError, UsageError
+from tpukit.runs.store import CheckpointStore
 from tpukit.training.history import History, rates
 from tpukit.training.inference import Inference
 from tpukit.training.journal import Journal
@@ -39,7 +39,7 @@ class Loop:
     sources: Sequence[Records] = ()  # all that the run reads
 
     def __post_init__(self) -> None:
-        self._runtime, self._network = self.updater.runtime, self.updater.network
+        self._engine, self._network = self.updater.engine, self.updater.network
         self._stop = StopRequest()
         self._heard = 0  # the signal that any host has had
         self.checkpoints.hurried = lambda: bool(self._signal_number)
@@ -125,14 +125,14 @@ class Loop:
 
     def _updates_for_call(self) -> int:
         """As many as an accelerator can run before Python is next needed."""
-        kind = self._runtime.accelerator.kind
+        kind = self._engine.accelerator.kind
         if kind == "cpu" or (kind == "gpu" and self.callbacks):  # these hear of every batch
             return 1
         step, output = self.history.step, self.config.output
         periods = (output.logging_steps, output.save_steps, self._eval_steps, self.steps_per_epoch)
         most = min(self.total_steps - step, _CALL_SECONDS // self._seconds_per_update)
         # Each host has a clock of its own, and all must make the same number.
-        return min(self._runtime.from_each_process(updates_before_next(step, periods, most)))
+        return min(self._engine.from_each_process(updates_before_next(step, periods, most)))
 
     def _close_step(self, report: "_Report") -> None:
         """Does whatever is due after the current step. A resumed run may find it half done."""
@@ -160,7 +160,7 @@ class Loop:
 
     def _is_overdue(self) -> bool:
         overdue = time.monotonic() - self._saved_at > SAVE_SECONDS
-        return any(self._runtime.from_each_process(int(overdue)))
+        return any(self._engine.from_each_process(int(overdue)))
 
     def _evaluate(self) -> None:
         assert self.validation is not None
@@ -179,22 +179,23 @@ class Loop:
         self._await_checkpoint()
         for records in self.sources:
             cache.check_unchanged(records)
-        if self._runtime.is_chief and (again or history.step > self._saved_step):
-            notes = dataclasses.asdict(history)
-            self.checkpoints.save(history.step, self.updater.state(), notes, history.best_step)
+        if again or history.step > self._saved_step:
+            arrays, notes = self.updater.snapshot(), dataclasses.asdict(history)
+            if self._engine.is_chief:
+                self.checkpoints.save(history.step, arrays, notes, history.best_step)
         self._saved_step, self._saved_at = history.step, time.monotonic()
 
     def _await_checkpoint(self) -> None:
         """The hosts wait together, so that a signal to any of them ends the first one's retries."""
-        while any(self._runtime.from_each_process(int(self.checkpoints.is_writing))):
+        while any(self._engine.from_each_process(int(self.checkpoints.is_writing))):
             self._hear()
             time.sleep(_POLL_SECONDS)
         failure = StorageError("The first host could not save a checkpoint. Its message says why.")
-        with self._runtime.failing_together(failure):
+        with self._engine.failing_together(failure):
             self.checkpoints.wait()
 
     def _hear(self) -> int:
-        self._heard = max(self._runtime.from_each_process(self._stop.signal_number))
+        self._heard = max(self._engine.from_each_process(self._stop.signal_number))
         return self._heard
 
     def _check_stop(self) -> None:
@@ -218,7 +219,8 @@ class Loop:
                 f"--metric_for_best_model={self.config.output.best_metric}."
             )
         say(f"Taking the best weights, from step {best.step:,}.")
-        best.restore(self.updater.state())
+        with self._engine.loading():
+            best.restore(self.updater.state())
         return True
 
     @contextlib.contextmanager
@@ -236,7 +238,7 @@ class Loop:
         with contextlib.ExitStack() as stack:
             progress = stack.enter_context(Progress(self.history.step, self.total_steps))
             sinks: list[Callable[[Any], None]] = [progress.log]
-            if self._runtime.is_chief:
+            if self._engine.is_chief:
                 journal = Journal(self.config.require("output_dir"), self.history.lines)
                 sinks.append(stack.enter_context(journal).write)
             yield _Report(progress, sinks)

@@ -1,29 +1,21 @@
 """The learning rate as a share of its peak, as Hugging Face's Trainer computes it."""
 
-import dataclasses
 import math
 
-import tensorflow as tf
-
 from tpukit.config import Maths
+from tpukit.models import ops
+from tpukit.models.ops import Tensor
 
 
-@dataclasses.dataclass(frozen=True)
-class Schedule:
-    kind: str
-    warmup_steps: int
-    total_steps: int
+def warmup_steps(maths: Maths, total_steps: int) -> int:
+    return maths.warmup_steps or math.ceil(maths.warmup_ratio * total_steps)
 
-    @classmethod
-    def of(cls, maths: Maths, total_steps: int) -> "Schedule":
-        warmup = maths.warmup_steps or math.ceil(maths.warmup_ratio * total_steps)
-        return cls(maths.lr_scheduler_type, warmup, total_steps)
 
-    def __call__(self, done: tf.Tensor) -> tf.Tensor:
-        """The factor for the update that follows `done` others."""
-        done = tf.cast(done, tf.float32)
-        left = (self.total_steps - done) / max(1, self.total_steps - self.warmup_steps)
-        if self.kind == "cosine":
-            left = tf.square(tf.sin(math.pi / 2 * left))
-        decayed = 1.0 if self.kind == "constant" else left
-        return tf.where(done < self.warmup_steps, done / max(1, self.warmup_steps), decayed)
+def factor(kind: str, done: Tensor, warmup: Tensor, total: Tensor) -> Tensor:
+    """For the update that follows `done` others."""
+    done = ops.cast(done, "float32")
+    left = (total - done) / ops.maximum(total - warmup, 1.0)
+    if kind == "cosine":
+        left = ops.square(ops.sin(math.pi / 2 * left))
+    decayed = 1.0 if kind == "constant" else left
+    return ops.where(done < warmup, done / ops.maximum(warmup, 1.0), decayed)

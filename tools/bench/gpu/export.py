@@ -30,6 +30,7 @@ def export(name: str, flags: dict[str, Any], data: Path, scratch: Path) -> Expor
     import tensorflow as tf
 
     from tpukit.data import pipeline
+    from tpukit.engines.tensorflow import builder, feeding
 
     flags = {
         "model": "google-bert/bert-base-uncased",
@@ -41,7 +42,7 @@ def export(name: str, flags: dict[str, Any], data: Path, scratch: Path) -> Expor
     job = Job(Config.from_options(train_files=str(file), cache_dir=str(scratch), **flags))
     with job.cache:
         records = job.records(job.find("train_files"), Request(shuffled=True, labelled=True))
-    job.task.settle(records.manifest)
+    job.task = job.task.settled(records.manifest)
     planner = job.planner(records.manifest, table.lookup("h100"))
     layout = dataclasses.replace(planner.choose().layout, **forced)
 
@@ -53,12 +54,13 @@ def export(name: str, flags: dict[str, Any], data: Path, scratch: Path) -> Expor
     _, batches = next(updates.batch(number).as_numpy_iterator())
 
     step = unweighted_step(job.task, layout, "gpu")
-    size = pipeline.group_size(updates.element_spec[1])
+    size = feeding.group_size(updates.element_spec[1])
     group = {key: tf.constant(np.resize(x, (size, *x.shape[1:]))) for key, x in batches.items()}
-    function = step.compiled(step.updates)
+    function = builder.grouped(step.update)
     traced = function.get_concrete_function(group, tf.constant(1))
     variables = {key: weight.value for key, weight in step.network.named_weights().items()}
-    variables.update(step.optimizer.state())
+    own = {**step.optimizer.state(), **step.optimizer.settings()}
+    variables.update({key: variable.value for key, variable in own.items()})
     names = {id(variable.handle): key for key, variable in variables.items()}
     state = [names[id(handle)] for handle in traced.captured_inputs]
     facts: dict[str, Any] = {
@@ -68,7 +70,7 @@ def export(name: str, flags: dict[str, Any], data: Path, scratch: Path) -> Expor
         "config": job.task.spec.config,
         "work": {
             "model": {key: getattr(job.task.spec, key) for key in _SIZES},
-            "head": [job.task.head, job.task.outputs, job.config.model.lora_rank],
+            "head": [job.task.name, job.task.head.outputs, job.config.model.lora_rank],
             "layout": vars(layout),
             "rows": batches["rows"].tolist(),
         },

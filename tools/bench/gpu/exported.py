@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-_SCALARS = {"learning_rate": 2e-5, "loss_scale": 1024}
+_SCALARS = {"learning_rate": 2e-5, "loss_scale": 1024, "numbers": [0, 0, 1000]}
 
 
 @dataclasses.dataclass

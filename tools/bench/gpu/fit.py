@@ -18,7 +18,9 @@ import scipy.optimize
 
 from tools.bench.gpu import jobs
 from tpukit.devices import table
-from tpukit.models.spec import Architecture, ModelSpec
+from tpukit.models.architecture import Architecture
+from tpukit.models.heads import HEADS
+from tpukit.models.spec import ModelSpec
 from tpukit.planner import memory, speed
 from tpukit.planner.layout import Layout
 
@@ -42,7 +44,9 @@ class Measurement:
 
     @classmethod
     def of(cls, line: dict[str, Any]) -> "Measurement":
-        model, layout = Architecture(bert(**line["model"]), *line["head"]), Layout(**line["layout"])
+        task, outputs, lora_rank = line["head"]
+        head = HEADS[task].sized(bert(**line["model"]), outputs)
+        model, layout = Architecture(head, lora_rank), Layout(**line["layout"])
         device = table.gpu_by_product_name(line.get("device", "H100"), memory_gib=0)
         parts = speed.parts(model, layout, device, *speed.computed(layout, np.array(line["rows"])))
         seconds = line["ms"] / 1e3 if "ms" in line else None
@@ -58,7 +62,9 @@ class Measurement:
 
     @property
     def memory_error(self) -> float:
-        return memory.estimate(self.model, self.layout, "gpu").estimate / self.bytes - 1
+        return (
+            memory.estimate(self.model, self.layout, table.lookup("h100")).estimate / self.bytes - 1
+        )
 
 
 def read(path: Path = MEASURED) -> list[Measurement]:

@@ -1,0 +1,112 @@
+import functools
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tpukit
+from tests.keras_fit import blocks, cases
+from tools.bench.xla_memory import buffer_bytes
+from tpukit.engines.tensorflow.recompute import recomputed
+from tpukit.errors import UsageError
+
+MODES = {
+    "eager": lambda function: function,
+    "graph": functools.partial(tf.function, autograph=False),
+    "xla": functools.partial(tf.function, jit_compile=True),
+}
+
+
+class Block(keras.layers.Layer):
+    def __init__(self):
+        super().__init__()
+        self.attention = keras.layers.MultiHeadAttention(4, 4, dropout=0.3, seed=1)
+        self.dense, self.dropout = keras.layers.Dense(16, "tanh"), keras.layers.Dropout(0.3, seed=2)
+        self.supports_masking = True
+
+    def call(self, x, training=None):
+        return x + self.dropout(self.dense(self.attention(x, x)), training=training)
+
+
+def encoder(depth):
+    words = keras.layers.Embedding(cases.WORDS, 16, mask_zero=True)
+    model = keras.Sequential([words, *(Block() for _ in range(depth))])
+    model(cases.IDS)
+    cases.set_weights(model)
+    return model
+
+
+def gradients(model, ids):
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_mean(tf.square(model(ids, training=True)))
+    return list(map(tf.convert_to_tensor, tape.gradient(loss, model.trainable_weights)))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_second_run_drops_what_the_first_did(mode):
+    blocks.check_masks_repeat(keras, MODES[mode])
+
+
+@pytest.mark.parametrize("policy", ["full", "attention"])
+def test_gradients_equal_the_plain_ones_with_dropout_and_masks(policy):
+    expected = MODES["graph"](gradients)(encoder(2), cases.IDS)
+    found = MODES["graph"](gradients)(tpukit.recompute(encoder(2), policy), cases.IDS)
+    for ours, plain in zip(found, expected, strict=True):
+        np.testing.assert_allclose(ours, plain, rtol=1e-4, atol=1e-6)
+
+
+def test_it_saves_memory_and_none_undoes_it():
+    model, ids = encoder(4), tf.ones([2, 128], tf.int32)
+
+    def needed(policy):
+        tpukit.recompute(model, policy)
+        return buffer_bytes(tf.function(lambda x: gradients(model, x), jit_compile=True), ids)
+
+    assert needed("full") < needed("none") / 2
+
+
+def test_moving_statistics_take_each_batch_once():
+    blocks.check_statistics_move_once(keras)
+
+
+@pytest.mark.parametrize("mode", ["eager", "graph"])
+def test_randomness_that_cannot_be_repeated_is_refused(mode):
+    noise = keras.layers.Lambda(lambda x: tf.nn.dropout(x, 0.5), name="noise")
+    model = keras.Sequential([keras.Input([6]), keras.layers.Dense(8), noise])
+    tpukit.recompute(model, layers=[noise])
+    with pytest.raises(UsageError, match="cannot run noise a second time"):
+        MODES[mode](gradients)(model, tf.ones([4, 6]))
+
+
+def test_what_cannot_be_found_is_asked_for():
+    model = cases.convnet(keras)
+    with pytest.raises(UsageError, match=r"no repeated blocks.*layers="):
+        tpukit.recompute(model)
+    with pytest.raises(UsageError, match="must be layers of"):
+        tpukit.recompute(model, layers=[keras.layers.Dense(1)])
+    with pytest.raises(UsageError, match="none, attention, full"):
+        tpukit.recompute(model, "some")
+
+
+def test_no_weight_is_updated_before_the_second_run_has_read_it():
+    """A scale's own gradient does not need the scale, so nothing else would hold its update."""
+    scale, reads = tf.Variable([2.0, 3.0]), []
+
+    @tf.function(autograph=False)
+    def trace(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = recomputed(lambda x: scale * x, x)
+        for gradient in tape.gradient(y, [x, scale]):
+            reads.append({op for op in ancestors(gradient.op) if op.type == "ReadVariableOp"})
+
+    trace(tf.ones(2))
+    for_input, for_scale = reads
+    assert for_input
+    assert for_input <= for_scale
+
+
+def ancestors(op):
+    before = [*(x.op for x in op.inputs), *op.control_inputs]
+    return {*before, *(older for each in before for older in ancestors(each))}

@@ -1,0 +1,115 @@
+"""Chooses between TensorFlow and JAX, by what is installed, without importing either."""
+
+import dataclasses
+import importlib.metadata
+import importlib.util
+import os
+import sys
+
+from tpukit.config import BACKENDS, Mechanics
+from tpukit.devices import host
+from tpukit.devices.table import Accelerator
+from tpukit.errors import UsageError
+
+VARIABLE = "KERAS_BACKEND"
+TPU_INSTALL = (
+    "On a TPU VM, run tools/install_tpu.sh, which installs tensorflow-tpu 2.19.1 and libtpu, and "
+    "then `source ~/tpukit-venv/bin/activate`. `tpukit doctor` checks each part."
+)
+_NAMES = {"tensorflow": "TensorFlow", "jax": "JAX"}
+_EXTRAS = {
+    "tensorflow": {"tpu": "tpu", "gpu": "gpu", "cpu": "cpu"},
+    "jax": {"tpu": "jax-tpu", "gpu": "jax-gpu", "cpu": "jax"},
+}
+_TOO_NEW_TPUS, _TOO_NEW_GPU = ("v7x",), 12.0  # for TensorFlow; that GPU is the RTX 50 series
+
+
+def choose(mechanics: Mechanics, kind: str) -> str:
+    """The backend that a run with these flags would take, on a device of this kind."""
+    if mechanics.backend != "auto":
+        return mechanics.backend
+    if own := _of_keras() or os.environ.get(VARIABLE):
+        return own
+    if mechanics.shard_optimizer == "true":
+        return "jax"
+    return next((backend for backend in BACKENDS if can_drive(backend, kind)), BACKENDS[0])
+
+
+def settle(mechanics: Mechanics) -> str:
+    """Chooses for this machine, and makes that the backend that Keras will load."""
+    kind = host.kind_of(mechanics.device, mechanics.tpu)
+    backend = choose(mechanics, kind)
+    if backend not in BACKENDS:
+        raise UsageError(
+            f"tpukit needs Keras on TensorFlow or JAX, and not on {backend}. Before Keras is "
+            f"imported, set {VARIABLE}=tensorflow or {VARIABLE}=jax."
+        )
+    if _of_keras() not in (None, backend):
+        raise UsageError(
+            f"--backend={backend}, but Keras already runs on {_of_keras()}. {_switch(backend)}"
+        )
+    if mechanics.shard_optimizer == "true" and backend != "jax":
+        raise UsageError(f"--shard_optimizer=true needs JAX. {_switch('jax')}")
+    if backend == "jax" and not importlib.util.find_spec("jax"):
+        raise UsageError(f"JAX is not installed. {_install('jax', kind)}")
+    os.environ[VARIABLE] = backend
+    return backend
+
+
+def can_drive(backend: str, kind: str) -> bool:
+    if backend == "jax":
+        plugins = {"tpu": ["libtpu"], "gpu": ["jax-cuda12-plugin", "jax-cuda13-plugin"]}
+        return _has("jax") and any(map(_has, plugins.get(kind, ["jaxlib"])))
+    if kind == "tpu":
+        return _has("tensorflow-tpu") and host.tpu_generation() not in _TOO_NEW_TPUS
+    if kind == "gpu":  # the build for the CPU overwrites the other
+        has_cuda = _has("tensorflow") and not _has("tensorflow-cpu")
+        return has_cuda and host.gpu_capability() < _TOO_NEW_GPU
+    return importlib.util.find_spec("tensorflow") is not None
+
+
+def driving(backend: str, accelerator: Accelerator) -> Accelerator:
+    """`accelerator`, with what this backend can do on it."""
+    is_jax = backend == "jax"
+    return dataclasses.replace(accelerator, always_compiled=is_jax, shards=is_jax)
+
+
+def cannot_drive(backend: str, kind: str, evidence: str) -> UsageError:
+    """For a backend that has not found the device that is wanted."""
+    generation, other = host.tpu_generation(), next(each for each in BACKENDS if each != backend)
+    if kind == "tpu" and generation:
+        situation = f"This machine has TPU {generation} chips"
+    elif kind == "gpu" and host.has_nvidia_driver():
+        situation = "This machine has a GPU"
+    else:
+        return UsageError(
+            f"--device={kind}, but this machine has no {kind.upper()}. {evidence}\n"
+            + _install(backend, kind)
+        )
+    if can_drive(other, kind):
+        remedy = f"{_NAMES[other]} can. {_switch(other)}"
+    else:
+        remedy = f"{_install(backend, kind)}\n{_install(other, kind)} {_switch(other)}"
+    return UsageError(
+        f"{situation}, which {_NAMES[backend]} cannot use. {evidence}\n{remedy}\n"
+        "Pass --device=cpu if you do mean to use the CPU."
+    )
+
+
+def _install(backend: str, kind: str) -> str:
+    if (backend, kind) == ("tensorflow", "tpu"):
+        return TPU_INSTALL
+    extra = _EXTRAS[backend][kind]
+    return f"For {_NAMES[backend]}, run `pip install '.[{extra}]'` in tpukit's folder."
+
+
+def _switch(backend: str) -> str:
+    return f"Start Python again with this set:\n    export {VARIABLE}={backend}"
+
+
+def _of_keras() -> str | None:
+    return sys.modules["keras"].backend.backend() if "keras" in sys.modules else None
+
+
+def _has(distribution: str) -> bool:
+    return any(True for _ in importlib.metadata.distributions(name=distribution))

@@ -1,0 +1,1 @@
+"""The engine for JAX. It imports no TensorFlow."""

@@ -1,0 +1,72 @@
+"""How JAX runs a model: always within one XLA program."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+from jax.lax import optimization_barrier as barrier
+
+from tpukit.models.compiler import Compiler, Function
+from tpukit.models.kernels import GRADIENTS
+
+
+@dataclasses.dataclass(frozen=True)
+class WithinXla(Compiler):
+    fused_attention: Function | None = None
+
+    def apply(self, kernel: Function, *inputs: jax.Array | None, **constants: Any) -> Any:
+        return _inlined(kernel, tuple(constants.items()))(*inputs)
+
+    def pin(self, *tensors: jax.Array) -> Sequence[jax.Array]:
+        return barrier(tensors)
+
+    def after(self, gradient: jax.Array, *inputs: jax.Array) -> Sequence[jax.Array]:
+        """A barrier is not enough: XLA:CPU drops it, and merges the second run with the first."""
+        zero = jax.numpy.where(jax.numpy.isnan(gradient.ravel()[0]), jax.numpy.nan, 0.0)
+        return [x + zero.astype(x.dtype) for x in inputs]
+
+    def recomputed(self, function: Function, x: jax.Array) -> jax.Array:
+        @jax.custom_vjp
+        def run(x: jax.Array, *read: jax.Array) -> jax.Array:
+            return closed(x, *read)
+
+        def backward(inputs: Sequence[jax.Array], upstream: jax.Array) -> Any:
+            return jax.vjp(closed, *self.after(upstream, inputs[0]), *inputs[1:])[1](upstream)
+
+        traced = jax.make_jaxpr(function)(x)
+
+        def closed(x: jax.Array, *read: jax.Array) -> jax.Array:
+            return jax.core.eval_jaxpr(traced.jaxpr, read, x)[0]
+
+        run.defvjp(lambda *inputs: (closed(*inputs), inputs), backward)
+        return run(x, *traced.consts)
+
+    def attention(self, query: Any, key: Any, value: Any, examples: Any) -> jax.Array | None:
+        return self.fused_attention and self.fused_attention(query, key, value, examples)
+
+
+@functools.cache
+def _inlined(kernel: Function, constants: tuple[tuple[str, Any], ...]) -> Function:
+    """The kernel, run again going backwards. It is traced once for all the layers.
+
+    Left to itself, XLA skips the rounding of a result, and stores the float32 that came before.
+    """
+    plain = functools.partial(kernel, **dict(constants))
+
+    @functools.partial(jax.jit, inline=True)
+    def forward(*inputs: jax.Array | None) -> jax.Array:
+        return barrier(plain(*inputs))
+
+    @functools.partial(jax.jit, inline=True)
+    def backward(inputs: Sequence[jax.Array | None], upstream: jax.Array) -> Any:
+        inputs, upstream = barrier((inputs, upstream))
+        if kernel not in GRADIENTS:
+            return jax.vjp(plain, *inputs)[1](upstream)
+        found = GRADIENTS[kernel](upstream, *inputs, **dict(constants), pin=barrier)
+        return (*found, *[None] * (len(inputs) - len(found)))
+
+    run = jax.custom_vjp(lambda *inputs: forward(*inputs))
+    run.defvjp(lambda *inputs: (forward(*inputs), inputs), backward)
+    return run

@@ -1,0 +1,77 @@
+"""Finds JAX's devices, on this host and on any others that train with it."""
+
+import dataclasses
+import functools
+import re
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from tpukit.devices import backends, cluster, host, table
+from tpukit.devices.table import GIB, Accelerator
+from tpukit.engines.jax.builder import REPLICAS
+from tpukit.engines.jax.engine import Jax
+from tpukit.errors import UsageError
+
+OLDEST = (0, 6, 2)  # the newest for Python 3.10
+
+
+@functools.cache
+def connect(device: str = "auto", pod: str | None = None) -> Jax:
+    if jax.__version_info__ < OLDEST:
+        raise UsageError(
+            f"tpukit needs JAX {'.'.join(map(str, OLDEST))} or newer, and this is "
+            f"{jax.__version__}. Install tpukit with the [jax], [jax-gpu] or [jax-tpu] extra."
+        )
+    kind, replicas = host.kind_of(device, pod), int(device.partition(":")[2] or 1)
+    if replicas > 1:
+        _split_cpu(replicas)
+    _join_hosts(pod)
+    try:
+        devices = jax.devices(kind)
+    except RuntimeError as error:
+        raise backends.cannot_drive("jax", kind, f"JAX says: {error}") from None
+    hosts = sorted({each.process_index for each in devices})
+    if kind == "cpu":
+        by_host = ([x for x in devices if x.process_index == index] for index in hosts)
+        devices = [each for own in by_host for each in own[:replicas]]
+    mesh = Mesh(np.array(devices), (REPLICAS,))
+    one = host.cpu(replicas) if kind == "cpu" else _accelerator(mesh.local_devices[0], len(devices))
+    accelerator = dataclasses.replace(one, replicas=len(devices), hosts=len(hosts))
+    return Jax(backends.driving("jax", accelerator), mesh, is_chief=jax.process_index() == 0)
+
+
+def _split_cpu(replicas: int) -> None:
+    try:
+        jax.config.update("jax_num_cpu_devices", replicas)
+    except RuntimeError:
+        if len(jax.local_devices(backend="cpu")) < replicas:
+            raise UsageError(
+                f"--device=cpu:{replicas} must be asked for before JAX computes anything. "
+                "Restart Python, and make this the first call."
+            ) from None
+
+
+def _join_hosts(pod: str | None) -> None:
+    """A pod's hosts find each other. Any others are those that TF_CONFIG lists."""
+    addresses, index = cluster.described()
+    if jax.distributed.is_initialized() or not (pod or len(addresses) > 1):
+        return
+    jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
+    try:
+        jax.distributed.initialize(*(() if pod else (addresses[0], len(addresses), index)))
+    except (RuntimeError, ValueError) as error:
+        raise UsageError(
+            f"The hosts did not find each other: {error}\nWith JAX, run the same command on each."
+        ) from None
+
+
+def _accelerator(device: jax.Device, replicas: int) -> Accelerator:
+    memory_gib = device.memory_stats()["bytes_limit"] / GIB
+    if device.platform != "tpu":
+        major = re.match(r"\d+", str(getattr(device, "compute_capability", "")))
+        precision = "bfloat16" if major and int(major[0]) >= 8 else "float16"
+        found = table.gpu_by_product_name(device.device_kind, memory_gib)
+        return dataclasses.replace(found, precision=precision)
+    return dataclasses.replace(table.tpu(host.tpu_generation(), replicas), memory_gib=memory_gib)

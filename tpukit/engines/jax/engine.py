@@ -1,0 +1,102 @@
+"""A mesh of JAX's devices as an engine."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.experimental.compilation_cache import compilation_cache
+from jax.sharding import Mesh
+from jax.sharding import PartitionSpec as P
+
+from tpukit import storage
+from tpukit.engines.base import Engine
+from tpukit.engines.jax import cudnn
+from tpukit.engines.jax.builder import REPLICAS, Builder
+from tpukit.engines.jax.compiler import WithinXla
+from tpukit.errors import TpukitError
+from tpukit.models.spec import ModelSpec
+from tpukit.planner.layout import Layout
+
+_PREFETCH = 16
+_CACHE_BYTES = 2**32
+
+
+@dataclasses.dataclass(frozen=True)
+class Jax(Engine):
+    name = "JAX"
+
+    mesh: Mesh
+
+    def scope(self) -> contextlib.AbstractContextManager[Any]:
+        """Variables wait on the host, as one device may have no room for them unsharded."""
+        return jax.default_device(jax.local_devices(backend="cpu")[0])
+
+    def loading(self) -> contextlib.AbstractContextManager[Any]:
+        return self.scope()
+
+    def feed(self, build: Callable[[], Any]) -> Iterable[Any]:
+        return _Arrays(build().prefetch(_PREFETCH))
+
+    def builder(self, spec: ModelSpec, layout: Layout) -> Builder:
+        kind = self.accelerator.kind
+        fused = functools.partial(cudnn.if_sound, self.mesh.local_devices[0])
+        has_cudnn = kind == "gpu" and layout.precision != "float32"
+        return Builder(self.mesh, layout, WithinXla(fused if has_cudnn else None), kind != "cpu")
+
+    def keep_programs(self, folder: str) -> None:
+        if (
+            "JAX_COMPILATION_CACHE_DIR" in os.environ
+            or jax.config.jax_compilation_cache_dir == folder
+        ):
+            return
+        os.environ.setdefault("EPATH_USE_TF", "0")  # so that a bucket is reached through gcsfs
+        settings = {
+            "compilation_cache_dir": folder,
+            "compilation_cache_max_size": -1 if storage.is_remote(folder) else _CACHE_BYTES,
+            "persistent_cache_min_compile_time_secs": 0,
+            "persistent_cache_enable_xla_caches": "none",  # these put the folder's name in the key
+        }
+        for name, value in settings.items():
+            jax.config.update(f"jax_{name}", value)
+        compilation_cache.reset_cache()
+
+    def to_host(self, variable: Any) -> np.ndarray:
+        value = variable.value
+        if not (value.is_fully_addressable or value.is_fully_replicated):
+            value = multihost_utils.process_allgather(value, tiled=True)
+        return np.array(value)
+
+    def from_each_process(self, value: int) -> list[int]:
+        if self.accelerator.hosts == 1:
+            return [value]
+        return multihost_utils.process_allgather(np.int32(value)).tolist()
+
+    def replica_sums(self) -> set[float]:
+        def on_replica() -> jax.Array:
+            own = jnp.full((8, 8), jax.lax.axis_index(REPLICAS) + 1.0)
+            return jax.lax.psum(jnp.mean(own @ jnp.eye(8)), REPLICAS)
+
+        try:
+            sums = jax.jit(jax.shard_map(on_replica, mesh=self.mesh, in_specs=(), out_specs=P()))()
+            return {float(shard.data) for shard in sums.addressable_shards}
+        except jax.errors.JaxRuntimeError as error:
+            raise TpukitError(str(error).strip().splitlines()[0]) from None
+
+    def peak_bytes(self) -> int | None:
+        found = filter(None, (device.memory_stats() for device in self.mesh.local_devices))
+        return max((each["peak_bytes_in_use"] for each in found), default=None)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Arrays:
+    dataset: Any
+
+    def __iter__(self) -> Iterator[dict[str, np.ndarray]]:
+        return self.dataset.as_numpy_iterator()

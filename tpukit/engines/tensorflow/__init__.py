@@ -1,0 +1,1 @@
+"""The engine for TPUStrategy and for the other strategies of TensorFlow."""

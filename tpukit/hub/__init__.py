@@ -1,0 +1,1 @@
+"""Model files as Hugging Face lays them out: sources, tokenizers, weights in and out."""

@@ -1,0 +1,24 @@
+"""One file for each family of encoders: its config, its block, its tensor names and its cost."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tpukit.errors import UsageError
+from tpukit.models.families.base import Family
+from tpukit.models.families.bert import BERT
+from tpukit.models.families.distilbert import DISTILBERT
+from tpukit.models.families.roberta import ROBERTA, XLM_ROBERTA
+
+FAMILIES: dict[str, Family] = {  # by the `model_type` of a config
+    "bert": BERT,
+    "roberta": ROBERTA,
+    "xlm-roberta": XLM_ROBERTA,
+    "distilbert": DISTILBERT,
+}
+
+
+def family_of(config: Mapping[str, Any]) -> Family:
+    kind = config.get("model_type")
+    if kind not in FAMILIES:
+        raise UsageError(f"--model is of type {kind!r}. tpukit trains: {', '.join(FAMILIES)}.")
+    return FAMILIES[kind]

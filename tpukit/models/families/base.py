@@ -1,0 +1,83 @@
+"""What a family of encoders must say. Nothing here or in a family's file imports a framework.
+
+An encoder works on packed rows. A row holds several examples end to end: `example_ids` tells them
+apart (0 is padding), a token attends only within its own, and `position_ids` restart with each.
+Plain padded input is the case of one example to a row. A head reads a few positions of each row,
+its slots: `picks` holds the positions, and `slot_examples` the examples that they belong to.
+"""
+
+from __future__ import annotations
+
+import abc
+import dataclasses
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from tpukit.models.compiler import Places
+from tpukit.models.mode import Mode
+from tpukit.models.ops import Tensor, Tensors
+from tpukit.models.shapes import Layers
+
+if TYPE_CHECKING:
+    from tpukit.models.spec import ModelSpec
+
+
+@dataclasses.dataclass(frozen=True)
+class Pass:
+    """What all the blocks share in one pass over some rows."""
+
+    spec: ModelSpec
+    precision: str
+    mode: Mode
+    tokens: Places
+
+
+@dataclasses.dataclass(frozen=True)
+class Cost:
+    """What one block takes for one token, attention's scores aside, as counts of numbers."""
+
+    query_weights: int  # that it is multiplied by, unless this is the last block and it is no slot
+    key_weights: int  # that it is multiplied by in any case
+    kept: int  # for the backward pass
+    gradients: int  # that the backward pass holds at once
+    swept_forwards: int  # read or written outside the dense layers' matmuls
+    swept_backwards: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Family(abc.ABC):
+    """Our names are on the left of each map, and those in Hugging Face's files on the right.
+
+    A module of theirs has `.weight` and, unless it is an embedding, `.bias`. Several of them may be
+    joined into one layer of ours.
+    """
+
+    architecture: str  # the start of transformers' class names
+    prefix: str  # under which a model with a head keeps its encoder
+    config: Mapping[str, tuple[str | None, Any]]  # our field -> (their key, its default)
+    encoder: Mapping[str, tuple[str, ...]]
+    heads: Mapping[str, str]
+    positions_follow_padding: bool = False  # positions start at pad_token_id + 1
+    drops_head_input: bool = False
+    pooler_activation: str = "tanh"
+    transform_activation: str | None = None  # in the masked-LM head; None: the blocks' own
+
+    @abc.abstractmethod
+    def embedding_layers(self, spec: ModelSpec) -> Layers: ...
+
+    @abc.abstractmethod
+    def block_layers(self, spec: ModelSpec, index: int, lora_rank: int) -> Layers: ...
+
+    @abc.abstractmethod
+    def embed(self, own: Any, rows: Tensors, now: Pass) -> Tensor:
+        """The first block's input. `own` has the layers of `embedding_layers` as attributes."""
+
+    @abc.abstractmethod
+    def block(
+        self, own: Any, index: int, x: Tensor, askers: Places, picks: Tensor | None, now: Pass
+    ) -> Tensor:
+        """The outputs at `askers`: the tokens themselves, or the slots that have these `picks`."""
+
+    @abc.abstractmethod
+    def cost(self, width: int, inner: int, attended: int) -> Cost:
+        """For these widths of the model, its MLP and its heads together, which a device may pad."""

@@ -1,0 +1,29 @@
+"""RoBERTa (Liu et al. 2019) and XLM-R: BERT with other heads, and positions that start later."""
+
+import dataclasses
+
+from tpukit.models.families.bert import BERT
+
+ROBERTA = dataclasses.replace(
+    BERT,
+    architecture="Roberta",
+    prefix="roberta",
+    config={
+        **BERT.config,
+        "vocab_size": ("vocab_size", 50265),
+        "pad_token_id": ("pad_token_id", 1),
+    },
+    heads={
+        **BERT.heads,
+        "pooler": "classifier.dense",
+        "classifier": "classifier.out_proj",
+        "transform": "lm_head.dense",
+        "norm": "lm_head.layer_norm",
+        "decoder": "lm_head",
+    },
+    positions_follow_padding=True,
+    drops_head_input=True,
+    transform_activation="gelu",
+)
+
+XLM_ROBERTA = dataclasses.replace(ROBERTA, architecture="XLMRoberta")

@@ -1,0 +1,89 @@
+"""The heads that answer for a whole example, from its first token."""
+
+import dataclasses
+from typing import Any
+
+from tpukit.models import kernels, layers, ops, shapes
+from tpukit.models.heads.base import Head, cross_entropy, unnamed
+from tpukit.models.heads.scale import TargetScale
+from tpukit.models.mode import Mode
+from tpukit.models.ops import Tensor, Tensors
+from tpukit.models.spec import ModelSpec
+
+
+class SequenceHead(Head):
+    reads = "first"
+    suffix = "ForSequenceClassification"
+    peft_task = "SEQ_CLS"
+    last_layer = "classifier"
+
+    def layers(self) -> shapes.Layers:
+        width = self.spec.hidden_size
+        return {
+            "pooler": shapes.linear(width, width),
+            "classifier": shapes.linear(width, self.outputs),
+        }
+
+    def logits(self, own: Any, embeddings: Any, x: Tensor, mode: Mode) -> Tensor:
+        family, rate, scale = self.spec.family, self.spec.pooler_dropout, self.scale
+        if family.drops_head_input:
+            x = ops.cast(self._dropout(x, 0, rate, mode), x.dtype)
+        x = kernels.wide(layers.linear(own.pooler, x, mode))
+        x = kernels.activate(x, own.pooler.bias, name=family.pooler_activation)
+        x = layers.linear(own.classifier, self._dropout(x, 1, rate, mode), mode)
+        return (x + own.classifier.bias) * scale.unit + scale.offset
+
+
+@dataclasses.dataclass(frozen=True)
+class Classifier(SequenceHead):
+    task = "classification"
+    problem_type = "single_label_classification"
+
+    class_weights: tuple[float, ...] = ()
+
+    def loss(self, logits: Tensor, rows: Tensors) -> tuple[Tensor, Any]:
+        return cross_entropy(logits, rows["labels"]), 1.0
+
+    def emphasis(self, rows: Tensors) -> Any:
+        if not self.class_weights:
+            return 1.0
+        return ops.take(ops.array(self.class_weights, "float32"), rows["labels"], axis=0)
+
+    def keras_loss(self, losses: Any) -> Any:
+        return losses.SparseCategoricalCrossentropy(from_logits=True)
+
+
+class MultiLabel(SequenceHead):
+    task = "multilabel"
+    problem_type = "multi_label_classification"
+
+    def loss(self, logits: Tensor, rows: Tensors) -> tuple[Tensor, Any]:
+        return ops.mean(ops.softplus(logits) - logits * rows["labels"], axis=-1), 1.0
+
+    def keras_loss(self, losses: Any) -> Any:
+        return losses.BinaryCrossentropy(from_logits=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Regressor(SequenceHead):
+    task = "regression"
+    problem_type = "regression"
+
+    labels: tuple[str, ...] = unnamed(1)
+
+    @classmethod
+    def is_in(cls, spec: ModelSpec) -> bool:
+        return spec.has_head(cls.suffix) and len(spec.label_names) == 1
+
+    @property
+    def scale(self) -> TargetScale:
+        return TargetScale.of_config(self.spec.config) if self.outputs == 1 else TargetScale()
+
+    def loss(self, logits: Tensor, rows: Tensors) -> tuple[Tensor, Any]:
+        """The squared error in the labels' units, with the gradient that it has in the head's."""
+        error = ops.squeeze(logits, -1) - rows["labels"]
+        scaled = ops.square(error / self.scale.unit)
+        return ops.stop_gradient(ops.square(error)) + (scaled - ops.stop_gradient(scaled)), 1.0
+
+    def keras_loss(self, losses: Any) -> Any:
+        return losses.MeanSquaredError()

@@ -1,0 +1,89 @@
+"""One replica's passes over its packed rows."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from keras import ops
+
+from tpukit.engines.base import Builder, Copies, Sums
+from tpukit.models import noise
+from tpukit.models.mode import Mode
+from tpukit.models.network import Network
+from tpukit.models.ops import Tensor, Tensors
+from tpukit.planner.layout import Layout, Stage
+
+Loss = Callable[[Tensors, Mode], tuple[Tensor, Tensors]]
+"""Given the rows of a pass, what to take the gradient of, and the totals to report."""
+
+
+def forward(
+    network: Network, rows: Tensors, mode: Mode, emphasis: Any = 1.0
+) -> tuple[Tensor, Tensors]:
+    """The logits, and sums over these rows. The loss is a sum, so passes simply add up."""
+    head = network.architecture.head
+    inputs = {name: x for name, x in rows.items() if name != "labels"}
+    if head.reads == "all":  # the slots are the row itself
+        del inputs["picks"]
+    logits = network(inputs, mode=mode)
+    losses, weights = head.loss(logits, rows)
+    weights *= emphasis * ops.cast(rows["slot_examples"] > 0, "float32")
+    real = ops.cast(rows["example_ids"] > 0, "float32")
+    return logits, {
+        "loss": ops.sum(losses * weights),
+        "weight": ops.sum(weights),
+        "examples": ops.sum(real * ops.cast(rows["position_ids"] == 0, "float32")),
+        "tokens": ops.sum(real),
+        "computed_tokens": ops.cast(mode.compiler.computed(real), "float32"),
+    }
+
+
+@dataclasses.dataclass(frozen=True)
+class Passes:
+    """Attributes:
+    place: The run's seed, the step and the replica, from which dropout follows.
+    scale: What each loss is multiplied by before its gradient is taken.
+    """
+
+    builder: Builder
+    network: Network
+    layout: Layout
+    packed: Tensors
+    place: Sequence[Tensor]
+    scale: Tensor
+
+    def gradient_sums(self, loss: Loss) -> Sums:
+        weights, copies = list(self.network.trained_weights().values()), self._copies()
+
+        def one_pass(stage: Stage, index: Tensor) -> Sums:
+            rows, mode = self._pass(stage, index)
+            return self.builder.gradients(
+                lambda own: loss(rows, dataclasses.replace(mode, copies=own)),
+                *(weights, copies, self.scale),
+            )
+
+        stages = [(functools.partial(one_pass, x), self._reached(x)) for x in self.layout.stages]
+        return self.builder.accumulate(stages, weights)
+
+    def _pass(self, stage: Stage, index: Tensor) -> tuple[Tensors, Mode]:
+        start = stage.start + index * stage.size
+        in_passes = {
+            name: ops.reshape(x[stage.start : stage.end], (stage.passes, stage.size, *x.shape[1:]))
+            for name, x in self.packed.items()
+            if len(x.shape) > 1
+        }
+        rows = {name: ops.take(x, index, axis=0) for name, x in in_passes.items()}
+        seed = noise.seed_of(*self.place, start)  # type: ignore[call-arg]
+        mode = Mode(self.builder.compiler, seed, self.layout.recompute)
+        return self.builder.in_use(rows, self.packed["rows"] - start), mode
+
+    def _reached(self, stage: Stage) -> Tensor | int:
+        if stage.start == 0 and stage.passes == 1:  # it always runs, so it needs no loop
+            return 1
+        left = self.packed["rows"] - stage.start
+        return ops.minimum((left + stage.size - 1) // stage.size, stage.passes)
+
+    def _copies(self) -> Copies:
+        matrices = self.network.matrices() if self.layout.casts_once else ()
+        return {id(each): ops.cast(each.value, self.layout.precision) for each in matrices}
