@@ -73,7 +73,7 @@ class Network(keras.Model):
         """Hidden states at the positions in `rows["picks"]`, or without that, at all of them."""
         family, blocks = self.spec.family, self.encoder.blocks
         askers = mode.places(rows["example_ids"])
-        now = Pass(self.spec, self.precision, mode, askers)
+        now = Pass(self.spec, self.precision, mode, askers, self.encoder.embeddings)
         x = family.embed(self.encoder.embeddings, rows, now)
         for index, block in enumerate(blocks):
             picks = rows.get("picks") if block is blocks[-1] else None
