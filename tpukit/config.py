@@ -103,7 +103,19 @@ class DataOptions(OptionGroup):
     train_files: str | None = option(
         None, o.paths, "Training data: files, globs, a comma list of them, or a prepared folder."
     )
-    test_files: str | None = option(None, o.paths, "Data to evaluate on, given the same way.")
+    validation_files: str | None = option(
+        None, o.paths, "Data that picks the best model and stops a run early, given the same way."
+    )
+    validation_split: float | None = option(
+        None,
+        o.number("a share between 0 and 1, such as 0.1", lambda x: 0 < x < 1),
+        "The share of --train_files to hold out for that, by class and by --seed.",
+    )
+    test_files: str | None = option(
+        None,
+        o.paths,
+        "Data to score the result on. With no validation data, it serves as that too.",
+    )
     text_columns: tuple[str, ...] = option(
         (), o.names, "One column of text or two, by name or 0-based number. Unset: recognised."
     )
@@ -132,6 +144,11 @@ class DataOptions(OptionGroup):
         None, o.path, "Where tokenized records are kept. Unset: ~/.cache/tpukit."
     )
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.validation_files and self.validation_split:
+            raise UsageError("Give --validation_files or --validation_split, not both.")
+
 
 @dataclasses.dataclass(frozen=True)
 class Maths(OptionGroup):
@@ -151,7 +168,7 @@ class Maths(OptionGroup):
     adam_beta2: float = option(0.999, o.fraction, "AdamW's decay of the mean squared gradient.")
     adam_epsilon: float = option(1e-8, o.positive, "AdamW's epsilon, placed as in PyTorch.")
     max_grad_norm: float = option(1.0, o.not_negative, "Clip to this global norm; 0 turns it off.")
-    seed: int = option(42, o.whole(0), "Seeds the data order, dropout and new weights.")
+    seed: int = option(42, o.whole(0), "Seeds the split, data order, dropout and new weights.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -215,7 +232,7 @@ class OutputOptions(OptionGroup):
     eval_steps: int | None = option(
         None,
         o.whole(1),
-        "Updates between evaluations. Unset: at the end, or each epoch for a best.",
+        "Updates between evaluations. Unset: each epoch with validation or a best, else the end.",
     )
     save_steps: int | None = option(
         None, o.whole(1), "Updates between checkpoints. Unset: every ten minutes."
@@ -256,7 +273,16 @@ class PlanOptions(OptionGroup):
 @dataclasses.dataclass(frozen=True)
 class FileOptions(OptionGroup):
     input_files: str | None = option(None, o.paths, "The data to read, given like --train_files.")
-    output_file: str | None = option(None, o.path, "Where the JSON Lines go. Unset: stdout.")
+    output_file: str | None = option(
+        None, o.path, "A .csv, .parquet or .npy file, or else JSON Lines. Unset: stdout."
+    )
+    keep_columns: tuple[str, ...] = option(
+        (), o.names, "Columns of the input to copy into each answer, such as an id."
+    )
+    top_k: int | None = option(
+        None, o.whole(1), "List only this many of the likeliest classes, in order. Unset: all."
+    )
+    format: str = option("onnx", o.choice("onnx", "saved_model"), "onnx or saved_model.")
     vocab_size: int | None = option(
         None, o.whole(32, 2**20), "Tokens to learn, special ones included. Unset: the model's."
     )
@@ -324,7 +350,7 @@ TRAINING_OPTIONS = names_in(ModelOptions, TaskOptions, DataOptions, Maths, Mecha
 _WHOLE_BATCH = "--batch_size, the examples per update over all devices; tpukit splits it to fit"
 _TRAINER_FLAGS = {
     "bf16": "--precision=bfloat16, or nothing: it is the default where the device has it",
-    "do_eval": "--test_files, or run `tpukit evaluate`",
+    "do_eval": "--validation_split or --validation_files, or run `tpukit evaluate`",
     "do_predict": "`tpukit predict`",
     "do_train": "`tpukit train`, with no flag",
     "eval_strategy": "--eval_steps",
@@ -344,7 +370,8 @@ _TRAINER_FLAGS = {
     "tpu_name": "--tpu",
     "train_file": "--train_files",
     "use_cpu": "--device=cpu",
-    "validation_file": "--test_files",
+    "validation_file": "--validation_files",
+    "validation_split_percentage": "--validation_split, as a share such as 0.05",
 }
 
 

@@ -46,8 +46,12 @@ COMMANDS = {
         ),
     ),
     "predict": Command(
-        "Write a trained model's answers as JSON Lines.",
-        (*_MODEL, "input_files", "output_file", *_READING, *_RUNNING),
+        "Write a trained model's answers as JSON Lines, CSV or Parquet.",
+        (*_MODEL, "input_files", "output_file", "keep_columns", "top_k", *_READING, *_RUNNING),
+    ),
+    "export": Command(
+        "Write a trained model as ONNX or a SavedModel, and check the result.",
+        (*_MODEL, "task", "format", "output_dir", "overwrite_output_dir"),
     ),
     "plan": Command(
         "Say whether a job fits a device, and how it would be run.",
@@ -83,7 +87,10 @@ COMMANDS = {
     ),
     "doctor": Command(
         "Check that this machine can train, and say how to fix it if not.",
-        ("backend", "device", "tpu", "model", "train_files", "test_files", "output_dir"),
+        (
+            *("backend", "device", "tpu", "model"),
+            *("train_files", "validation_files", "test_files", "output_dir"),
+        ),
     ),
 }
 

@@ -11,12 +11,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tpukit import storage
-from tpukit.runs.results import scores_name, write_scores
-from tpukit.runs.store import CheckpointStore
 from tpukit.config import OutputOptions
 from tpukit.data.run_files import CHECKPOINTS, FLAGS, PRODUCTS, RECORD, has_finished
 from tpukit.errors import UsageError
 from tpukit.hub.export import MODEL_FILES, replacing_model
+from tpukit.runs.results import scores_name, write_scores
+from tpukit.runs.store import CheckpointStore
 
 FORMAT_VERSION = 2
 _ELSEWHERE = "Choose another --output_dir, or add --overwrite_output_dir to replace it."
@@ -65,6 +65,7 @@ class RunFolder:
         if record is None or not (record["finished"] or self.checkpoints.any()):
             return False
         before, now = record["maths"], json.loads(json.dumps(identity.maths))
+        before = {k: [] for k in now if now[k] == []} | before  # a list that it had no flag for
         changes = [_change(k, before.get(k), now[k]) for k in now if before.get(k) != now[k]]
         if identity.steps < record["steps"] and not changes:
             changes.append(f"it had {record['steps']:,} updates, and now has {identity.steps:,}")
