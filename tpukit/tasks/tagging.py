@@ -23,6 +23,7 @@ from tpukit.models.spec import IGNORED
 from tpukit.tasks import sentences, windows
 from tpukit.tasks.base import Scored, TaskWithClasses, f1_score
 from tpukit.tasks.entities import Scheme
+from tpukit.tasks.findings import Findings
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -144,16 +145,21 @@ class Tagging(TaskWithClasses):
         if unknown := [name for known, name in truths.values() if known == UNKNOWN_TAG]:
             say(f"The model lacks these tags, so they count as misses: {', '.join(unknown[:20])}")
         true_tags, guessed_tags = set(), set()
-        for sentence in windows.by_input(scored):
+        findings = Findings("entity type" if scheme else "tag")
+        for index, sentence in enumerate(windows.by_input(scored)):
             truth = [truths[i][1] for record, _ in sentence for i in record["labels"]]
             guess = self._tags(sentence)
             true_tags.update(truth)
             guessed_tags.update(guess)
             tally.update(examples=1, words=len(truth), same=sum(map(str.__eq__, truth, guess)))
-            if scheme:
-                true, guessed = scheme.entities(truth), scheme.entities(guess)
-                tally.update(right=len(true & guessed), true=len(true), guessed=len(guessed))
-        scores: dict[str, Any] = {"examples": tally["examples"]}
+            true, guessed = (
+                scheme.entities(tags) if scheme else {(tag, at, at) for at, tag in enumerate(tags)}
+                for tags in (truth, guess)
+            )
+            tally.update(right=len(true & guessed), true=len(true), guessed=len(guessed))
+            words = json.loads(sentence[0][0]["words"][0]) or ()
+            findings.add_entities(index, true, guessed, words if len(words) == len(truth) else None)
+        scores: dict[str, Any] = {"examples": tally["examples"], "findings": findings}
         scores["accuracy"] = tally["same"] / max(tally["words"], 1)
         if len(guessed_tags) == 1 < len(true_tags):
             scores["sole_answer"] = f"the tag {guessed_tags.pop()}"

@@ -13,6 +13,7 @@ from tpukit.errors import DivergedError
 from tpukit.models.network import Network
 from tpukit.planner.layout import Layout
 from tpukit.tasks.base import Scored, Task
+from tpukit.tasks.findings import Findings
 from tpukit.training import out_of_memory
 from tpukit.training.step import InferenceStep
 
@@ -24,6 +25,7 @@ class Inference:
         self.step = InferenceStep(engine, network, layout, task.output)
         self.task, self.records = task, records
         self.sole_answer: Any = None  # of the last evaluation; see `Task.metrics`
+        self.findings: Findings | None = None  # the same
         feed = pipeline.Feed(records, layout, task.targets(records.manifest))
         self.passes = engine.feed(feed.inference)
 
@@ -31,6 +33,7 @@ class Inference:
         task, totals = self.task, np.zeros(2)
         metrics = task.metrics(self._scored(totals, between_passes), self.records.manifest)
         self.sole_answer = metrics.pop("sole_answer", None)
+        self.findings = metrics.pop("findings", None)
         loss = float(totals[0] / totals[1]) if totals[1] else 0.0
         return {
             "examples": metrics.pop("examples"),
