@@ -37,6 +37,8 @@ class Layout:
     full_passes: int = 0
     spill_rows: int = 0
     sharded: bool = False  # whether the replicas deal out the optimizer's state and gradient sums
+    # The most texts in an example. Its nth has the number `example * texts + n`, counting from 1.
+    texts: int = 1
 
     def sharded_axis(self, shape: Sequence[int]) -> int | None:
         """Along which a weight's state is dealt out. Vectors are too small to be worth it."""
