@@ -36,6 +36,8 @@ def config(family="bert", dropout=0.0, **overrides):
         shape.update(intermediate_size=48, type_vocab_size=2 if family == "bert" else 1)
         rates = ("hidden_dropout_prob", "attention_probs_dropout_prob")
     shape.update(vocab_size=len(VOCABULARY), max_position_embeddings=66, pad_token_id=0)
+    if family == "mpnet":  # which has no other
+        shape.update(pad_token_id=1)
     return transformers.AutoConfig.for_model(
         family, **{**shape, **dict.fromkeys(rates, dropout), **overrides}
     )

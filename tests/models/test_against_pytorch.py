@@ -21,6 +21,9 @@ CASES = [
     ("roberta", "multilabel"),
     ("distilbert", "tagging"),
     ("bert", "qa"),
+    ("mpnet", "mlm"),
+    ("mpnet", "classification"),
+    ("camembert", "regression"),
 ]
 
 

@@ -28,7 +28,8 @@ def their_names(name: str, family: Family) -> list[str]:
     layer, kind = name.rsplit("/", 1)
     suffix = "bias" if kind in ("bias", "beta") else "weight"
     if layer.startswith("head/"):
-        return [f"{family.heads[layer.removeprefix('head/')]}.{suffix}"]
+        own = layer.removeprefix("head/")  # sentence-transformers' layers are alike in any family
+        return [f"{family.heads.get(own, own)}.{suffix}"]
     index = re.findall(r"\d+", layer)
     modules = family.encoder[re.sub(r"\d+", "{}", layer)]
     return [f"{family.prefix}.{module.format(*index)}.{suffix}" for module in modules]

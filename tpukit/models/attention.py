@@ -6,9 +6,8 @@ down until it vanishes in any sum. And the sum that the softmax's gradient takes
 scores comes from the much smaller output instead (Dao et al. 2022, "FlashAttention").
 """
 
-from collections.abc import Callable
-
 from tpukit.models import ops
+from tpukit.models.compiler import Function
 from tpukit.models.kernels import wide
 from tpukit.models.mode import Mode
 from tpukit.models.noise import kept
@@ -26,39 +25,39 @@ def attend(
     words: tuple[Tensor | None, Tensor | None],
     rate: float,
     mode: Mode,
+    bias: Tensor | None = None,
 ) -> Tensor:
     """Maps tensors of [rows, heads, places, size] to one of [rows, places, heads, size].
 
     `examples` are those of the queries and of the keys, and `words` dropout's lines and columns.
+    `bias` is added to the scaled scores. It has their shape, but may have one row for all.
     """
-    rate = 0.0 if words[0] is None else rate
-    compiler = mode.compiler
-    if not rate and examples[0] is examples[1]:
+    compiler, rate = mode.compiler, 0.0 if words[0] is None else rate
+    if not rate and bias is None and examples[0] is examples[1]:
         fused = compiler.attention(query, key, value, examples[0])
         if fused is not None:
             return fused
-    faint = 1.0 if ops.dtype(query) == "float16" else _FAINT
-    constants = {"scale": query.shape[-1] ** -0.5, "rate": rate, "faint": faint}
+    faint, scale = 1.0 if ops.dtype(query) == "float16" else _FAINT, query.shape[-1] ** -0.5
+    constants = {"scale": scale, "rate": rate, "faint": faint}
 
-    def weigh(query: Tensor, key: Tensor) -> Tensor:
+    def weigh(query: Tensor, key: Tensor, *others: Tensor | None) -> Tensor:
         scores = ops.einsum("rhqd,rhkd->rhqk", query, key)
-        signed = mode.run(
-            _signed_weights, scores, *examples, *words, **constants, parts=compiler.parts
-        )
+        signed = mode.run(_signed_weights, scores, *others, **constants, parts=compiler.parts)
         return compiler.pin(signed)[0]
 
     def dropped(signed: Tensor) -> Tensor:
         return ops.relu(signed) if rate and faint == 1 else signed
 
     @ops.custom_gradient
-    def run(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Callable[..., Tensor]]:
+    def run(query: Tensor, key: Tensor, value: Tensor, *biases: Tensor) -> tuple[Tensor, Function]:
         query, key, value = compiler.pin(query, key, value)
-        stored = weigh(query, key)
+        inputs = query, key, *examples, *words, *biases
+        stored = weigh(*inputs)
         output = _swap(ops.matmul(dropped(stored), value))
 
-        def backward(upstream: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        def backward(upstream: Tensor) -> tuple[Tensor, ...]:
             if mode.recompute == "attention":
-                signed = weigh(*compiler.after(upstream, query, key))
+                signed = weigh(*compiler.after(upstream, *inputs))
             else:  # or work on `stored` might be done early, and its result stored as well
                 signed, upstream = compiler.pin(stored, upstream)
             by_head = _swap(upstream)
@@ -70,11 +69,16 @@ def attend(
                 ops.matmul(for_scores, key),
                 ops.einsum("rhqk,rhqd->rhkd", for_scores, query),
                 ops.einsum("rhqk,rhqd->rhkd", dropped(signed), by_head),
+                *(_for_bias(for_scores, each) / scale for each in biases),
             )
 
         return output, backward
 
-    return run(query, key, value)
+    return run(query, key, value, *(() if bias is None else (bias,)))
+
+
+def _for_bias(for_scores: Tensor, bias: Tensor) -> Tensor:
+    return ops.sum(wide(for_scores), 0, keepdims=True) if bias.shape[0] == 1 else wide(for_scores)
 
 
 def _swap(x: Tensor) -> Tensor:
@@ -87,6 +91,7 @@ def _signed_weights(
     key_examples: Tensor,
     lines: Tensor | None,
     columns: Tensor | None,
+    bias: Tensor | None = None,
     *,
     scale: float,
     rate: float,
@@ -95,7 +100,8 @@ def _signed_weights(
 ) -> Tensor:
     """The softmax over the query's own example, scaled for dropout, and negative where dropped."""
     visible = ops.equal(query_examples[:, None, :, None], key_examples[:, None, None, :])
-    weights = softmax(ops.where(visible, wide(scores) * scale, -1e9), parts)
+    scaled = wide(scores) * scale
+    weights = softmax(ops.where(visible, scaled if bias is None else scaled + bias, -1e9), parts)
     if rate:
         weights *= ops.where(
             kept(weights, lines, columns, rate), 1 / (1 - rate), -faint / (1 - rate)

@@ -48,7 +48,7 @@ class Compiler(abc.ABC):
         return tensors
 
     @abc.abstractmethod
-    def after(self, gradient: Tensor, *inputs: Tensor) -> Sequence[Tensor]:
+    def after(self, gradient: Tensor, *inputs: Tensor | None) -> Sequence[Tensor]:
         """`inputs`, in a form that cannot be worked on until `gradient` is known."""
 
     @abc.abstractmethod

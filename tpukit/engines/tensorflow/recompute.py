@@ -142,4 +142,6 @@ def after(gradient: tf.Tensor, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
     """
     first = tf.reshape(tf.convert_to_tensor(gradient), [-1])[:1]  # a replica's batch may be empty
     zero = tf.where(tf.reduce_any(tf.math.is_nan(first)), float("nan"), 0.0)
-    return [x + tf.cast(zero, x.dtype) if x.dtype.is_floating else x for x in inputs]
+    return [
+        x + tf.cast(zero, x.dtype) if x is not None and x.dtype.is_floating else x for x in inputs
+    ]

@@ -7,13 +7,16 @@ from tpukit.errors import UsageError
 from tpukit.models.families.base import Family
 from tpukit.models.families.bert import BERT
 from tpukit.models.families.distilbert import DISTILBERT
-from tpukit.models.families.roberta import ROBERTA, XLM_ROBERTA
+from tpukit.models.families.mpnet import MPNET
+from tpukit.models.families.roberta import CAMEMBERT, ROBERTA, XLM_ROBERTA
 
 FAMILIES: dict[str, Family] = {  # by the `model_type` of a config
     "bert": BERT,
     "roberta": ROBERTA,
     "xlm-roberta": XLM_ROBERTA,
+    "camembert": CAMEMBERT,
     "distilbert": DISTILBERT,
+    "mpnet": MPNET,
 }
 
 

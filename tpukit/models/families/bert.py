@@ -86,7 +86,8 @@ class Bert(Family):
             (query,), (key, value) = map(split, parts, ops.split(own.qkv.bias, [width]))
 
         examples, words = (askers.examples, tokens.examples), (askers.score_lines, for_scores)
-        context = attend(query, key, value, examples, words, spec.attention_dropout, mode)
+        bias = self.score_bias(picks, now)
+        context = attend(query, key, value, examples, words, spec.attention_dropout, mode, bias)
         context = askers.squeeze(ops.reshape(context, (*ops.shape(context)[:2], width)))
 
         lines = askers.lines if self.drops_attention_output else None
@@ -94,6 +95,10 @@ class Bert(Family):
         inner = layers.linear(own.expand, x, mode)
         inner = mode.apply(kernels.activate, inner, own.expand.bias, name=spec.activation)
         return add(x, inner, own.contract, own.output_norm, askers.lines, for_output)
+
+    def score_bias(self, picks: Tensor | None, now: Pass) -> Tensor | None:
+        """What a block adds to its attention's scores."""
+        return None
 
     def cost(self, width: int, inner: int, attended: int) -> Cost:
         return Cost(

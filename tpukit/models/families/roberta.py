@@ -1,4 +1,4 @@
-"""RoBERTa (Liu et al. 2019) and XLM-R: BERT with other heads, and positions that start later."""
+"""RoBERTa (Liu et al. 2019) and its kin: BERT with other heads, and later positions."""
 
 import dataclasses
 
@@ -27,3 +27,4 @@ ROBERTA = dataclasses.replace(
 )
 
 XLM_ROBERTA = dataclasses.replace(ROBERTA, architecture="XLMRoberta")
+CAMEMBERT = dataclasses.replace(ROBERTA, architecture="Camembert")
