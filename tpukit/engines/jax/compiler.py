@@ -22,24 +22,30 @@ class WithinXla(Compiler):
     def pin(self, *tensors: jax.Array) -> Sequence[jax.Array]:
         return barrier(tensors)
 
-    def after(self, gradient: jax.Array, *inputs: jax.Array) -> Sequence[jax.Array]:
-        """A barrier is not enough: XLA:CPU drops it, and merges the second run with the first."""
-        zero = jax.numpy.where(jax.numpy.isnan(gradient.ravel()[0]), jax.numpy.nan, 0.0)
-        return [x + zero.astype(x.dtype) for x in inputs]
+    def after(self, gradient: jax.Array, *inputs: jax.Array | None) -> Sequence[jax.Array]:
+        """They get a zero added, which is 1 only if the update is lost anyway.
+
+        A barrier is not enough: XLA:CPU drops it, and merges the second run with the first.
+        """
+        zero = jax.numpy.isnan(gradient.ravel()[0])
+        return jax.tree.map(lambda x: x + zero.astype(x.dtype), inputs)
 
     def recomputed(self, function: Function, x: jax.Array) -> jax.Array:
-        @jax.custom_vjp
-        def run(x: jax.Array, *read: jax.Array) -> jax.Array:
-            return closed(x, *read)
-
-        def backward(inputs: Sequence[jax.Array], upstream: jax.Array) -> Any:
-            return jax.vjp(closed, *self.after(upstream, inputs[0]), *inputs[1:])[1](upstream)
-
-        traced = jax.make_jaxpr(function)(x)
+        traced = jax.make_jaxpr(function)(x)  # which lists all else that it reads
 
         def closed(x: jax.Array, *read: jax.Array) -> jax.Array:
             return jax.core.eval_jaxpr(traced.jaxpr, read, x)[0]
 
+        def backward(inputs: Sequence[jax.Array], upstream: jax.Array) -> Any:
+            x, *read = inputs
+            # All but the weights must wait. Or the masks, which need no `x`, would be stored.
+            read = [
+                each if each.dtype.kind not in "iu" else self.after(upstream, each)[0]
+                for each in read
+            ]
+            return jax.vjp(closed, *self.after(upstream, x), *read)[1](upstream)
+
+        run = jax.custom_vjp(closed)
         run.defvjp(lambda *inputs: (closed(*inputs), inputs), backward)
         return run(x, *traced.consts)
 

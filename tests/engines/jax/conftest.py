@@ -1,0 +1,1 @@
+from tests.jobs.conftest import job, test_file  # noqa: F401
