@@ -12,7 +12,11 @@ from tpukit import options as o
 from tpukit.errors import UsageError
 from tpukit.options import OptionGroup, option
 
-TASKS = ("classification", "regression", "multilabel", "tagging", "qa", "mlm")
+TASKS = (
+    *("classification", "regression", "multilabel", "tagging", "qa", "mlm"),
+    *("embedding", "reranking"),
+)
+LOSSES = {"embedding": ("contrastive", "symmetric", "cosent"), "reranking": ("binary", "listwise")}
 PRECISIONS = ("float32", "bfloat16", "float16")
 BACKENDS = ("tensorflow", "jax")  # by preference
 RECOMPUTE_POLICIES = ("none", "attention", "full")
@@ -30,6 +34,14 @@ def _encoding(value: Any) -> str:
     except LookupError:
         raise ValueError("the name of an encoding, such as cp1252 or utf-16") from None
     return value
+
+
+def _widths(value: Any) -> tuple[int, ...]:
+    try:
+        given = o.names([value] if isinstance(value, int) else value)
+        return tuple(sorted(set(map(o.whole(1), given)), reverse=True))
+    except ValueError:
+        raise ValueError("a comma list of whole numbers, such as 768,256,64") from None
 
 
 def _file_name(value: Any) -> str:
@@ -91,6 +103,25 @@ class TaskOptions(OptionGroup):
         False, o.switch, "mlm: each line is an example. Otherwise text is cut into full blocks."
     )
     whole_word_mask: bool = option(False, o.switch, "mlm: mask all pieces of a word together.")
+    loss: str | None = option(
+        None,
+        o.choice(*LOSSES["embedding"], *LOSSES["reranking"]),
+        "embedding: contrastive, symmetric or cosent; unset, by the data. reranking: binary, or "
+        "listwise.",
+    )
+    matryoshka_dims: tuple[int, ...] | None = option(
+        None, _widths, "embedding: train the vector cut to each of these widths, as 768,256,64."
+    )
+    truncate_dim: int | None = option(
+        None, o.whole(1), "embedding: score and write only this many of a vector's first numbers."
+    )
+    query_prompt: str | None = option(
+        None, o.text, "embedding: the text to put before each query. Unset: the model's."
+    )
+    document_prompt: str | None = option(None, o.text, "embedding: the same for each document.")
+    prompt: str | None = option(
+        None, o.text, "embedding: the same for any other text; or query, or document, for theirs."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -115,6 +146,9 @@ class DataOptions(OptionGroup):
         None,
         o.paths,
         "Data to score the result on. With no validation data, it serves as that too.",
+    )
+    corpus_files: str | None = option(
+        None, o.paths, "embedding: more documents to search, such as BEIR's corpus.jsonl."
     )
     text_columns: tuple[str, ...] = option(
         (), o.names, "One column of text or two, by name or 0-based number. Unset: recognised."
@@ -283,6 +317,10 @@ class FileOptions(OptionGroup):
         None, o.whole(1), "List only this many of the likeliest classes, in order. Unset: all."
     )
     format: str = option("onnx", o.choice("onnx", "saved_model"), "onnx or saved_model.")
+    num_negatives: int = option(3, o.whole(1, 1000), "The hard negatives to find for each pair.")
+    margin: float = option(
+        0.05, o.fraction, "A negative must score this share less than the query's positives."
+    )
     vocab_size: int | None = option(
         None, o.whole(32, 2**20), "Tokens to learn, special ones included. Unset: the model's."
     )

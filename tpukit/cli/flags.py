@@ -27,6 +27,7 @@ _RUNNING = (
     "doc_stride",
     "may_abstain",
     "max_answer_length",
+    *("truncate_dim", "query_prompt", "document_prompt", "prompt"),
     "cache_dir",
     "backend",
     "device",
@@ -42,7 +43,7 @@ COMMANDS = {
         (
             *_MODEL,
             *("test_files", "label_column", "labels", "unlabelled", "max_eval_samples", *_READING),
-            *(*_RUNNING, "output_dir", "run_name"),
+            *("corpus_files", "loss", *_RUNNING, "output_dir", "run_name"),
         ),
     ),
     "predict": Command(
@@ -52,6 +53,14 @@ COMMANDS = {
     "export": Command(
         "Write a trained model as ONNX or a SavedModel, and check the result.",
         (*_MODEL, "task", "format", "output_dir", "overwrite_output_dir"),
+    ),
+    "mine": Command(
+        "Find hard negatives for pairs of a query and its answer, with an embedding model.",
+        (
+            *(*_MODEL, "input_files", "corpus_files", "num_negatives", "margin", "output_file"),
+            *("text_columns", "encoding", "skip_bad_rows", "max_seq_length", "query_prompt"),
+            *("document_prompt", "cache_dir", "backend", "device", "precision", "micro_batch_size"),
+        ),
     ),
     "plan": Command(
         "Say whether a job fits a device, and how it would be run.",
@@ -68,13 +77,14 @@ COMMANDS = {
             ),
             *("batch_size", "num_train_epochs", "max_steps"),
             *("precision", "micro_batch_size", "recompute", "packing"),
-            *("backend", "shard_optimizer"),
+            *("backend", "shard_optimizer", "loss", "matryoshka_dims"),
         ),
     ),
     "prepare": Command(
         "Tokenize data of any size into shuffled TFRecord shards.",
         (
             *(*_MODEL, "task", "labels", "unlabelled", "doc_stride", "line_by_line"),
+            *("loss", "query_prompt", "document_prompt", "prompt"),
             *("input_files", "label_column", *_READING, "output_dir", "overwrite_output_dir"),
         ),
     ),
