@@ -123,6 +123,7 @@ def append_bytes(path: str, data: bytes) -> None:
 
 
 def move(source: str, path: str) -> None:
+    os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
     os.replace(source, path)
     with suppress(OSError):  # Not every file system can sync a folder.
         _sync(os.path.dirname(os.path.abspath(path)))

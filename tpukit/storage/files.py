@@ -132,7 +132,7 @@ def writing(path: str) -> Iterator[str]:
 
 
 def move(source: str, path: str) -> None:
-    """Puts a file in the place of another, in a folder that exists on the same disk or bucket."""
+    """Puts a file in the place of another, on the same disk or bucket."""
     with _changing("write", path) as target:
         _place(path).move(os.path.expanduser(source), target)
 

@@ -75,7 +75,11 @@ def _complete(folder: str) -> bool:
         files.remove(join(folder, name))
 
     def place(name: str) -> None:
-        files.move(join(staged, name), join(folder, name))
+        paths = [name]
+        if files.is_folder(join(staged, name)):  # a bucket can move only files
+            paths = [join(name, each) for each in files.details(join(staged, name))]
+        for path in paths:
+            files.move(join(staged, path), join(folder, path))
 
     try:
         waiting = set(files.list_folder(staged)) - {_PLAN}

@@ -89,5 +89,7 @@ class Inference:
             )
         order = np.argsort(examples, kind="stable")
         size = min(self.step.layout.batch_size, self.records.examples - first)
-        ends = np.searchsorted(examples[order], np.arange(1, size), side="right")
+        ends = np.searchsorted(
+            examples[order], np.arange(1, size) * self.step.layout.texts, side="right"
+        )
         return np.split(outputs[order], ends)
