@@ -56,6 +56,7 @@ class Columns:
                 are the questions and their contexts.
             "none": nothing.
         ids: The column that identifies a question.
+        kept: Further columns, whose cells are handed on as they are.
         by_file: Whether each file is one example.
         labelled: Whether labels are read at all.
         encoding, unlabelled, skip_bad_rows: The flags of those names.
@@ -72,6 +73,7 @@ class Columns:
     encoding: str | None = None
     unlabelled: tuple[str, ...] = ()
     skip_bad_rows: bool = False
+    kept: tuple[str, ...] = ()
 
     @property
     def label_names(self) -> list[str]:
@@ -84,7 +86,7 @@ class Columns:
         """Each column that these name, once."""
         features = dict(self.feature_names).values()
         ids = [] if self.ids is None else [self.ids]
-        return list(dict.fromkeys([*self.text, *features, *self.label_names, *ids]))
+        return list(dict.fromkeys([*self.text, *features, *self.label_names, *ids, *self.kept]))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,6 +108,7 @@ class Chunk:
         classes: The name of each class id in `labels`, where the format declares them.
         files: Where each file is an example, the file of each number.
         remarks: The rows among these that the reader left out, or has doubts about.
+        kept: The cells of each of `columns.kept`.
     """
 
     source: str
@@ -119,6 +122,7 @@ class Chunk:
     classes: Sequence[str] = ()
     files: Sequence[str] = dataclasses.field(default=(), repr=False)
     remarks: Sequence[Remark] = ()
+    kept: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -145,6 +149,7 @@ class Chunk:
             tokens={name: taken(rows) for name, rows in self.tokens.items()},
             labels=taken(self.labels),
             ids=taken(self.ids),
+            kept={name: taken(cells) for name, cells in self.kept.items()},
         )
 
     def without(self, faults: Iterable[Fault]) -> "Chunk":

@@ -111,6 +111,7 @@ class Job:
             encoding=asked.encoding,
             unlabelled=asked.unlabelled,
             skip_bad_rows=asked.skip_bad_rows,
+            kept=self.config.files.keep_columns,
         )
         folder = cache.prepared_folder(data)
         return Input(flag, folder, None if folder else open_source(data, columns, split), columns)
@@ -143,12 +144,14 @@ class Job:
         return records if on_pod else self.cache.nearby(records)
 
     def places(self, found: Input) -> Iterator[dict[str, Any]]:
-        """The `file` and `row` of each example that `predict` answers, in order."""
+        """The `file`, `row` and `kept` cells of each example that `predict` answers, in order."""
         assert found.source is not None
         in_memory = not self.config.options()[found.flag]
         chunks, _ = usable_chunks(found.source, self.task, Request(False, labelled=False))
         for chunk in chunks:
-            for place in map(chunk.place_of, chunk.numbers):
+            for index, place in enumerate(map(chunk.place_of, chunk.numbers)):
+                if chunk.kept:
+                    place["kept"] = {name: cells[index] for name, cells in chunk.kept.items()}
                 yield {**place, "file": None} if in_memory else place
 
     def _save_skipped(self, found: Input, records: Records) -> None:

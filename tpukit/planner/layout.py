@@ -37,6 +37,7 @@ class Layout:
     full_passes: int = 0
     spill_rows: int = 0
     sharded: bool = False  # whether the replicas deal out the optimizer's state and gradient sums
+    brief: bool = False  # whether the work is too little to repay compiling, where that is a choice
     # The most texts in an example. Its nth has the number `example * texts + n`, counting from 1.
     texts: int = 1
 

@@ -27,6 +27,8 @@ _WORST_SPILL = 1.2  # unless an update with a row too many would be this much sl
 _PASS_TOKENS = 65536  # a larger pass would fill the device to save a percent or two
 _EVEN_PASSES = (*range(1, 9), 10, 12, 16, 24, 32, 48, 64, 128, 256)
 _INFERENCE_PASS_TOKENS = 4096
+_CPU_INFERENCE_PASS_TOKENS = 1024  # larger buffers are mapped afresh each time, which is slower
+_BRIEF_STATES = 2**28  # tokens x width x layers, on which fused kernels win back their compiling
 _INFERENCE_WINDOW = 4096  # examples that are packed together
 
 
@@ -84,8 +86,12 @@ class Planner:
         base = min(window._shapes(), key=lambda shape: self._work(shape).flops)
         rows = self.mechanics.micro_batch_size
         if rows == "auto":
-            rows = max(1, _INFERENCE_PASS_TOKENS // base.row_length)
-        return dataclasses.replace(base, micro_batch_size=min(rows, base.max_rows))
+            on_cpu = self.device.kind == "cpu"
+            size = _CPU_INFERENCE_PASS_TOKENS if on_cpu else _INFERENCE_PASS_TOKENS
+            rows = max(1, size // base.row_length)
+        spec, tokens = self.model.spec, examples * self.workload.mean_length
+        brief = tokens * spec.hidden_size * spec.layers < _BRIEF_STATES
+        return dataclasses.replace(base, micro_batch_size=min(rows, base.max_rows), brief=brief)
 
     @property
     def precision(self) -> str:

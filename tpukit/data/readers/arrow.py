@@ -68,7 +68,10 @@ def _open(path: str) -> Iterator[Any]:
 
 
 def _values(column: Any) -> list[Any]:
-    if column.null_count:  # NumPy would turn whole numbers into floats, to have a NaN.
+    import pyarrow
+
+    # NumPy would turn whole numbers into floats, to have a NaN, and times into whole numbers.
+    if column.null_count or pyarrow.types.is_temporal(column.type):
         return column.to_pylist()
     return column.to_numpy(zero_copy_only=False).tolist()
 

@@ -83,6 +83,7 @@ class ChunkReader:
                 classes=classes,
                 files=table.files,
                 remarks=remarks,
+                kept={name: batch.cells[name] for name in columns.kept},
             )
             if columns.label is not None:
                 chunk = dataclasses.replace(chunk, labels=self._labels(batch, chunk))

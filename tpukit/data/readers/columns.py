@@ -108,11 +108,12 @@ def select(source: str, names: Sequence[str], asked: Columns) -> Columns:
         if asked.label is not None:
             raise UsageError(f"{source}: --label_column names {label!r}, which is the text.")
         label = None
+    kept = tuple(header.require(name, "--keep_columns") for name in asked.kept)
     if text:
         ids = header.recognise_one(_QUESTION_ID) if asked.form == "answers" else None
-        return Columns(text, label, form=asked.form, ids=ids)
+        return Columns(text, label, form=asked.form, ids=ids, kept=kept)
     if "input_ids" in features:
-        return Columns((), label, tuple(features.items()), form=asked.form)
+        return Columns((), label, tuple(features.items()), form=asked.form, kept=kept)
     for_ids = " For token ids, use --feature_names=input_ids=NAME." * (asked.form != "answers")
     rivals = header.candidates(form.text)
     either = _either("text_columns", rivals) if len(rivals) > 1 and 1 in form.counts else ""

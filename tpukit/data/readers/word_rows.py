@@ -32,7 +32,7 @@ def id_column(names: Sequence[str]) -> str | None:
 def by_sentence(table: Table, asked: Columns) -> Table:
     """`table` with a row for each sentence, which it may have already."""
     key = id_column(table.names)
-    columns = select(table.source, table.names, asked)
+    columns = select(table.source, table.names, dataclasses.replace(asked, kept=()))
     if not columns.text or key in columns.text:
         return table
     ids = [key] if key else []

@@ -38,7 +38,7 @@ class Builder(base.Builder):
         self._on_one_gpu = kind == "gpu" and strategy.num_replicas_in_sync == 1
         if kind != "cpu":
             self.compiler = compilers.WithinXla()
-        elif spec.hidden_size >= _NARROWEST_FUSED and cpu_compiler.works():
+        elif spec.hidden_size >= _NARROWEST_FUSED and not layout.brief and cpu_compiler.works():
             self.compiler = compilers.ByKernel(compact=layout.packing)
         else:
             self.compiler = compilers.OpByOp(compact=layout.packing)
