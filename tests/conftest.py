@@ -1,33 +1,61 @@
+import gc
 import os
 from pathlib import Path
 
 import pytest
 
 os.environ.update(TPU_SKIP_MDS_QUERY="1", NO_GCE_CHECK="true")  # no metadata server, ever
-# Tiny models take far longer to compile than to run.
+# Tiny models take far longer to compile than to run, and more threads would only spin.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+os.environ.update(OMP_NUM_THREADS="1", TF_NUM_INTRAOP_THREADS="1")
+gc.set_threshold(50_000)  # as the command does
 
-from tpukit import engines
-from tpukit.config import Mechanics
+from tpukit import engines  # noqa: E402
+from tpukit.config import Mechanics  # noqa: E402
 
 # Logical devices must exist before anything is computed.
 ON_JAX = engines.connect(Mechanics(device="cpu:8")).name == "JAX"
-_FOR_JAX = ("engines/jax/*",)
-_FOR_BOTH = (
-    "training/test_step.py",
-    "training/test_optimizer.py",
-    "models/test_against_pytorch.py",
-)
+# These go first, so that parallel workers end on short files, and so together.
+_LONGEST = ("training", "jobs", "tasks", "keras_fit", "callbacks", "models", "devices")
 
 pytest_plugins = ["tests.buckets"]
 
 
 def pytest_ignore_collect(collection_path):
-    """A process has one Keras backend. With KERAS_BACKEND=jax, only what depends on it runs."""
-    if not collection_path.name.startswith("test_") or collection_path.is_dir():
+    """A process has one Keras backend, and imports only the files that have tests for it.
+
+    JAX alone runs those in a folder named jax, and both run those that are marked `both_engines`.
+    """
+    if not collection_path.match("test_*.py"):
         return None
-    is_jax, is_both = (any(map(collection_path.match, each)) for each in (_FOR_JAX, _FOR_BOTH))
-    return True if is_jax != ON_JAX and not is_both else None
+    if collection_path.parent.name == "jax":
+        return None if ON_JAX else True
+    return True if ON_JAX and b"mark.both_engines" not in collection_path.read_bytes() else None
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m looks at the marks
+def pytest_collection_modifyitems(items):
+    def rank(item):
+        folder = item.path.parent.name
+        return _LONGEST.index(folder) if folder in _LONGEST else len(_LONGEST)
+
+    def runs_on_jax(item):
+        return item.path.parent.name == "jax" or item.get_closest_marker("both_engines")
+
+    items[:] = sorted(filter(runs_on_jax, items) if ON_JAX else items, key=rank)
+    for item in items:
+        if ON_JAX and item.get_closest_marker("slow_on_jax"):
+            item.add_marker("slow")
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def graph_optimiser(request):
+    """It takes a third of a tiny run's time, so only the tests that are marked for it have it."""
+    import tensorflow as tf
+
+    wanted = request.node.get_closest_marker("optimised") or request.node.get_closest_marker("slow")
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not wanted})
 
 
 @pytest.fixture(scope="session")

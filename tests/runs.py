@@ -1,11 +1,13 @@
 """Starts runs as a user does, and reads what they leave."""
 
 import json
+import os
 import subprocess
 import sys
 
 import safetensors.numpy
 
+from tests.forking import Forked
 from tpukit import storage
 from tpukit.options import as_flag
 
@@ -14,8 +16,12 @@ def command(name, **flags):
     return [sys.executable, "-m", "tpukit", name, *(as_flag(*item) for item in flags.items())]
 
 
-def start(flags, **options):
-    return subprocess.Popen(command("train", **flags), stderr=subprocess.PIPE, text=True, **options)
+def start(flags, env=None):
+    """A process that trains. Only on the other backend does it import everything anew."""
+    line, backend = command("train", **flags), os.environ["KERAS_BACKEND"]
+    if flags.get("backend", backend) != backend:
+        return subprocess.Popen(line, stderr=subprocess.PIPE, text=True, env=env)
+    return Forked(line[line.index("train") :], env)
 
 
 def weights(folder, name="model.safetensors"):

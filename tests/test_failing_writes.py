@@ -32,6 +32,7 @@ from tpukit.jobs.job import Job
 from tpukit.runs import store
 from tpukit.runs.run_folder import RunFolder
 from tpukit.training.loop import Loop
+from tpukit.training.step import assemble
 from tpukit.training.updater import Updater
 
 slow = pytest.mark.slow
@@ -191,7 +192,7 @@ def quick_run(tiny_model, monkeypatch):
         return {**dict.fromkeys(sums, 1.0), "loss": loss, "skipped": 0, "diverged": 0}
 
     scorer = types.SimpleNamespace(evaluate=lambda **_: {"loss": 1.0}, warn_if_constant=int)
-    monkeypatch.setattr(fit, "_build", once(fit._build))
+    monkeypatch.setattr("tpukit.training.updater.assemble", once(assemble))
     monkeypatch.setattr(fit, "_choose", once(fit._choose))
     monkeypatch.setattr(fit, "Inference", lambda *_: scorer)
     monkeypatch.setattr(Updater, "start", start)

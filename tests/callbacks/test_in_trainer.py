@@ -31,7 +31,7 @@ def run(tiny_model, tmp_path_factory):
         theirs.CSVLogger(f"{folder}/log.csv"),
     ]
     results = tpukit.train(
-        model=tiny_model(),
+        model=tiny_model(num_hidden_layers=1),
         train_data=tiny.reviews(16),
         test_data=tiny.reviews(8, seed=1),
         output_dir=f"{folder}/out",

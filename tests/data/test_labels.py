@@ -177,4 +177,4 @@ def test_a_class_label_with_other_names_is_never_matched_unasked(classes, tuned,
 
 def test_balanced_class_weights_count_merged_spellings_together(classes):
     task, _ = classes(["a", "A", "a", "b"], labels="a,b", class_weights="balanced")
-    assert task.class_weights == [2 / 3, 2]
+    assert task.class_weights == (2 / 3, 2)

@@ -102,10 +102,11 @@ def test_the_pipeline_runs_on_a_remote_worker(records, tmp_path):
     client = f"""
 import json, tensorflow as tf
 from tests.data.test_pipeline import *
+from tpukit.engines.tensorflow.feeding import distribute
 tf.config.experimental_connect_to_cluster(tf.train.ClusterSpec({{"worker": ["{address}"]}}))
 strategy = tf.distribute.MirroredStrategy(["/job:worker/replica:0/task:0/device:CPU:0"])
 source = feed(Records.open({str(tmp_path)!r}, ""), replicas=1)
-found = iter(pipeline.distribute(strategy, lambda: source.training(1, 30)))
+found = iter(distribute(strategy, lambda: source.training(1, 30)))
 batches = [next(found) for _ in range(4)]
 print(json.dumps([batches[0]["labels"].backing_device, list(map(examples_of, batches))]))
 """

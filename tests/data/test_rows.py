@@ -90,12 +90,12 @@ def test_a_model_trained_on_a_file_per_example_predicts_so(tiny_model, tmp_path)
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text("w1\nw2\n")
     run = tmp_path / "run"
-    tpukit.train(
-        model=tiny_model(), train_files=tmp_path / "data", output_dir=run, max_steps=1, **CPU
-    )
+    model = tiny_model(num_hidden_layers=1)
+    tpukit.train(model=model, train_files=tmp_path / "data", output_dir=run, max_steps=1, **CPU)
 
     def places(files, **flags):
-        job = Job(Config.from_options(model=run, input_files=files, **flags), trained=True)
+        config = Config.from_options(model=run, input_files=files, **flags)
+        job = Job(config, trained=True, predicting=True)
         return [(place["file"], place["row"]) for place in job.places(job.find("input_files"))]
 
     files = [(str(tmp_path / name), 1) for name in names]

@@ -17,7 +17,7 @@ startup.load_tensorflow()
 import tensorflow as tf  # noqa: E402
 
 from tests.tpu_harness import tpu_strategy  # noqa: E402
-from tpukit.jobs.doctor import sum_over_replicas  # noqa: E402
+from tpukit.engines.tensorflow.engine import sum_over_replicas  # noqa: E402
 
 with contextlib.suppress(tf.errors.OpError):  # the bridge runs before the chips are looked for
     sum_over_replicas(tpu_strategy())()

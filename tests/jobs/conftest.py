@@ -7,7 +7,7 @@ from tests import tiny
 def job(tiny_model, tmp_path):
     """The flags of a short run on the CPU, with dropout on."""
     return {
-        "model": tiny_model(dropout=0.1),
+        "model": tiny_model(dropout=0.1, num_hidden_layers=1),
         "train_files": tiny.write_tsv(tmp_path / "train.tsv", tiny.reviews(100)),
         "output_dir": str(tmp_path / "run"),
         "batch_size": 16,

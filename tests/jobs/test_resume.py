@@ -72,7 +72,7 @@ def test_a_cut_off_checkpoint_is_passed_over_for_the_one_before(job, tmp_path, c
 
 
 def test_eight_replicas_resume_on_two(job, tiny_model, tmp_path):
-    job.update(model=tiny_model(), adam_epsilon=1e-3)
+    job.update(model=tiny_model(num_hidden_layers=1), adam_epsilon=1e-3)
     stop_at(4, {**job, "device": "cpu:8"})
     tpukit.train(**{**job, "device": "cpu:2", "micro_batch_size": 1, "recompute": "attention"})
     found = runs.weights(job["output_dir"])
@@ -125,7 +125,8 @@ def test_an_unfinished_run_is_not_mistaken_for_its_base_model(job, tiny_model, t
 
     assert "examples" not in tpukit.train(**job)
     assert tpukit.train(**job, test_files=test_file)["examples"] == 37
-    shutil.copy(f"{tiny_model(initializer_range=0.5)}/model.safetensors", job["model"])
+    other = tiny_model(initializer_range=0.5, num_hidden_layers=1)
+    shutil.copy(f"{other}/model.safetensors", job["model"])
     with pytest.raises(UsageError, match="the content of --model has changed"):
         tpukit.train(**job)
 
@@ -152,9 +153,11 @@ def is_saving(folder, bucket):
         *(pytest.param(p, 20, marks=pytest.mark.slow) for p in ("disk", "bucket")),
     ],
 )
+@pytest.mark.optimised  # as the killed processes are
 def test_sigkill_at_any_moment_loses_nothing(job, tiny_model, tmp_path, request, place, kills):
     bucket = request.getfixturevalue("bucket") if place == "bucket" else None
-    job.update(model=tiny_model(dropout=0.1, vocab_size=4000), micro_batch_size=4)
+    model = tiny_model(dropout=0.1, vocab_size=4000, num_hidden_layers=1)
+    job.update(model=model, micro_batch_size=4)
     job.update(max_steps=20 + 12 * kills, save_steps=2, logging_steps=1)
     if bucket:
         job.update(output_dir=f"{bucket.url}/run")
@@ -163,7 +166,7 @@ def test_sigkill_at_any_moment_loses_nothing(job, tiny_model, tmp_path, request,
         with runs.start(job) as process:
             try:
                 if kill % 7 == 6:  # while it starts up and resumes
-                    time.sleep(draw.uniform(3, 7))
+                    time.sleep(draw.uniform(0, 2))
                     continue
                 for _ in range(draw.randint(3, 8)):
                     wait_for_a_step(process)
@@ -181,8 +184,8 @@ def test_sigkill_at_any_moment_loses_nothing(job, tiny_model, tmp_path, request,
 
 def test_two_worker_processes_train_to_the_weights_of_one(job, tiny_model, test_file, tmp_path):
     """SIGTERM to the second stops both with 143, and both go on from the chief's checkpoint."""
-    job.update(model=tiny_model(), adam_epsilon=1e-3, max_steps=60, test_files=test_file)
-    job.update(learning_rate=1e-3)
+    job.update(model=tiny_model(num_hidden_layers=1), adam_epsilon=1e-3, learning_rate=1e-3)
+    job.update(max_steps=60, test_files=test_file)
 
     def run_workers(interrupt):
         with contextlib.ExitStack() as stack:

@@ -19,11 +19,12 @@ from tpukit.training import step
 from tpukit.training.inference import Inference
 
 
+@pytest.mark.optimised
 def test_a_run_learns_and_leaves_what_pytorch_loads(job, test_file, capsys):
     job.update(max_steps=None, num_train_epochs=8, test_files=test_file, run_name="r")
     results = tpukit.train(**job)
     folder = Path(job["output_dir"])
-    assert capsys.readouterr().err.startswith("Device     CPU, 1 replica\n")
+    assert capsys.readouterr().err.startswith("Device     CPU, 1 replica, with TensorFlow\n")
     assert (results["steps"], results["examples"], results["accuracy"]) == (56, 37, 1.0)
     scores = json.loads((folder / "r_eval_res.json").read_text())
     assert scores == {k: results[k] for k in ("examples", "loss", "accuracy", "f1", "matthews")}
@@ -131,7 +132,7 @@ def exhaust(monkeypatch, messages):
 def test_out_of_memory_steps_down_to_the_same_weights(
     job, tiny_model, tmp_path, monkeypatch, capsys, wordings
 ):
-    job.update(model=tiny_model(), adam_epsilon=1e-3)
+    job.update(model=tiny_model(num_hidden_layers=1), adam_epsilon=1e-3)
     tpukit.train(**{**job, "output_dir": tmp_path / "calm"})
     layouts = exhaust(monkeypatch, wordings)
     tpukit.train(**job)

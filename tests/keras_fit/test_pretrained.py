@@ -120,7 +120,7 @@ def test_regression_does_not_take_a_classifiers_head(tiny_model, tmp_path):
 def test_dropout_differs_between_replicas_and_steps(tiny_model):
     strategy = cases.replicas(2)
     with strategy.scope():
-        model = tpukit.from_pretrained(tiny_model(), hidden_dropout_prob=0.5)
+        model = tpukit.from_pretrained(tiny_model(num_hidden_layers=1), hidden_dropout_prob=0.5)
     step = tf.function(lambda: strategy.run(lambda: model(tf.constant([[2, 7, 3]]), training=True)))
     assert len({x.numpy().tobytes() for _ in range(2) for x in step().values}) == 4
 

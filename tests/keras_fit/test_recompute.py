@@ -11,6 +11,8 @@ from tools.bench.xla_memory import buffer_bytes
 from tpukit.engines.tensorflow.recompute import recomputed
 from tpukit.errors import UsageError
 
+pytestmark = pytest.mark.optimised  # which could merge the second run with the first
+
 MODES = {
     "eager": lambda function: function,
     "graph": functools.partial(tf.function, autograph=False),

@@ -10,6 +10,13 @@ from tests.training.rig import Rig, relative_error
 from tpukit.hub.export import export
 from tpukit.hub.weights import to_theirs
 
+pytestmark = pytest.mark.both_engines
+
+# Other cases have each of these families and each of these heads.
+SLOW_ON_JAX = {
+    *(("bert", "mlm"), ("roberta", "classification"), ("xlm-roberta", "classification")),
+    *(("distilbert", "classification"), ("distilbert", "mlm")),
+}
 CASES = [
     *(
         (family, task)
@@ -52,7 +59,10 @@ def tiny_rig(folder, task, **flags):
     return Rig(samples.data(task), model=folder, batch_size=64, **flags)
 
 
-@pytest.mark.parametrize(("family", "task"), CASES)
+@pytest.mark.parametrize(
+    ("family", "task"),
+    [pytest.param(*x, marks=[pytest.mark.slow_on_jax] * (x in SLOW_ON_JAX)) for x in CASES],
+)
 def test_logits_loss_and_gradients(tiny_model, tmp_path, family, task):
     settings = {
         "classification": {"num_labels": 3},
@@ -82,7 +92,7 @@ def test_logits_loss_and_gradients(tiny_model, tmp_path, family, task):
 
 
 def test_class_weights_are_those_of_pytorch(tiny_model):
-    folder = tiny_model("bert", "ForSequenceClassification", num_labels=3)
+    folder = tiny_model("bert", "ForSequenceClassification", num_labels=3, num_hidden_layers=1)
     rig = tiny_rig(folder, "classification", class_weights="1,3,0.5")
     model = load_pytorch(folder, "classification")
     inputs = as_padded(next(rig.packed()), "classification", model)

@@ -27,7 +27,7 @@ def test_tile_padding_is_counted():
     model, layout = Architecture(Classifier.sized(fit.bert(2, 192), 2)), Layout(8, 1, 128, 1, 8)
     plain, tiled = (memory.estimate(model, layout, kind) for kind in (GPU, table.lookup("v3-8")))
     assert tiled.activations > 1.1 * plain.activations
-    assert tiled.weights > 1.2 * plain.weights
+    assert tiled.weights > 1.01 * plain.weights  # most matrices have a way round that pads little
 
 
 def test_the_gradients_that_gpus_reduce_are_counted():

@@ -1,7 +1,6 @@
 """What tpukit 0.1.0 stored, as `make.py` had it write it, still opens."""
 
 import json
-import shutil
 from pathlib import Path
 
 import pytest
@@ -12,13 +11,7 @@ from tpukit.data.preparing import Request
 from tpukit.errors import UsageError
 from tpukit.jobs.job import Job
 
-STORED = Path(__file__).with_name("0.1.0")
-EXPECTED = json.loads((STORED / "expected.json").read_text())
-
-
-@pytest.fixture(autouse=True)
-def in_a_copy(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
+EXPECTED = json.loads((Path(__file__).with_name("0.1.0") / "expected.json").read_text())
 
 
 def load(data, **flags):
@@ -42,6 +35,7 @@ def test_records_from_which_minus_one_was_left_out():
     assert (task.classes, records.examples) == (("0", "1"), 2)
 
 
+@pytest.mark.both_engines
 def test_an_unfinished_run_ends_as_it_would_have(capsys):
     results = tpukit.train(**EXPECTED["run"], output_dir="unfinished")
     assert "from step 2" in capsys.readouterr().err

@@ -35,7 +35,7 @@ def pytorch_answers(folder):
 def priced(tiny_model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("priced")
     cache = tmp_path_factory.mktemp("cache")
-    return folder, train(tiny_model(), folder, SIZES * 1e5, cache_dir=cache)
+    return folder, train(tiny_model(num_hidden_layers=1), folder, SIZES * 1e5, cache_dir=cache)
 
 
 def test_large_labels_are_fitted_and_the_export_needs_no_scaling(priced):
@@ -76,19 +76,26 @@ def test_a_run_resumes_in_the_units_that_it_began_with(tiny_model, tmp_path, mon
     """A run of 0.1.0 has no scale, and its run.json does not say so."""
     with monkeypatch.context() as patch:
         patch.setattr("tpukit.tasks.regression.Regression.study", lambda *_: {})
-        train(tiny_model(), tmp_path, SIZES * 1e5, max_steps=1, learning_rate=0)
+        train(tiny_model(num_hidden_layers=1), tmp_path, SIZES * 1e5, max_steps=1, learning_rate=0)
     record = json.loads((tmp_path / "run.json").read_text())
     del record["studied"]
     (tmp_path / "run.json").write_text(json.dumps(record))
     before = pytorch_answers(tmp_path)
-    assert train(tiny_model(), tmp_path, SIZES * 1e5, max_steps=2, learning_rate=0)["steps"] == 2
+    assert (
+        train(tiny_model(num_hidden_layers=1), tmp_path, SIZES * 1e5, max_steps=2, learning_rate=0)[
+            "steps"
+        ]
+        == 2
+    )
     assert pytorch_answers(tmp_path) == pytest.approx(before)
 
 
 def test_a_run_that_predicts_one_number_says_so_without_test_data(tiny_model, tmp_path, capsys):
     data = {"text": tiny.sentences(1) * 4, "label": SIZES.tolist()}
     flags = {"task": "regression", "device": "cpu", "max_steps": 1}
-    tpukit.train(model=tiny_model(), output_dir=tmp_path, train_data=data, **flags)
+    tpukit.train(
+        model=tiny_model(num_hidden_layers=1), output_dir=tmp_path, train_data=data, **flags
+    )
     assert "for everything" in capsys.readouterr().err
 
 

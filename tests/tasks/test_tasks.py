@@ -42,7 +42,8 @@ def test_learns_exports_and_answers(tiny_model, tmp_path, task, metric):
     data, folder = learnable(task), tmp_path / "run"
     flags = {**samples.flags(task), "learning_rate": 5e-3, "max_steps": 150, "batch_size": 16}
     flags.update(device="cpu", precision="float32", output_dir=folder, from_scratch=task == "mlm")
-    results = tpukit.train(model=tiny_model(), train_data=data, test_data=data, **flags)
+    model = tiny_model(num_hidden_layers=1)
+    results = tpukit.train(model=model, train_data=data, test_data=data, **flags)
     assert results["examples"] == 48
     assert results[metric] > 0.9
     load_pytorch(folder, task)

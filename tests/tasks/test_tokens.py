@@ -65,7 +65,8 @@ def test_only_the_start_of_a_huge_text_is_tokenized(encode, unit, most):
 
 
 def test_added_tokens_grow_the_embeddings(tiny_model, tmp_path):
-    model, tokenizer, run = tiny_model("bert", "ForMaskedLM"), tiny.tokenizer(), tmp_path / "run"
+    model = tiny_model("bert", "ForMaskedLM", num_hidden_layers=1)
+    tokenizer, run = tiny.tokenizer(), tmp_path / "run"
     tokenizer.add_tokens(["[E1]", "[/E1]"], special_tokens=True)
     tokenizer.save_pretrained(tmp_path / "tokenizer")
     flags = {"task": "mlm", "max_steps": 1, "learning_rate": 0, "device": "cpu"}

@@ -107,7 +107,8 @@ def test_no_mask_is_drawn_and_no_indices_are_stored(update):
 
 def test_a_run_is_traced_once_whatever_its_batches_hold(tiny_model):
     flags = {**samples.flags("classification"), "batch_size": 5, "micro_batch_size": 2}
-    rig = Rig(samples.data("classification", 13), model=tiny_model(), kind="gpu", **flags)
+    model = tiny_model(num_hidden_layers=1)
+    rig = Rig(samples.data("classification", 13), model=model, kind="gpu", **flags)
     graph, updates = rig.step.builder.graph(rig.step.update), rig.updates()
     assert [graph(updates, tf.constant(n))["examples"] for n in (1, 2, 1)] == [5, 8, 5]
     assert graph.experimental_get_tracing_count() == 1

@@ -23,7 +23,7 @@ def test_a_gpu_runs_on_until_python_is_needed(
     calls, run = [], Updater.run
     monkeypatch.setattr(Updater, "run", lambda self, n: calls.append(n) or run(self, n))
     results = tpukit.train(
-        model=tiny_model(),
+        model=tiny_model(num_hidden_layers=1),
         train_data=samples.data("classification", 14),
         output_dir=tmp_path,
         callbacks=[keras.callbacks.Callback()] * listening,

@@ -12,9 +12,11 @@ from tpukit.config import Maths
 from tpukit.training import schedule
 from tpukit.training.optimizer import AdamW
 
+pytestmark = pytest.mark.both_engines
+
 
 def test_twenty_updates_follow_pytorch(tiny_model):
-    folder = tiny_model("bert", "ForSequenceClassification", num_labels=3)
+    folder = tiny_model("bert", "ForSequenceClassification", num_labels=3, num_hidden_layers=1)
     maths = {"learning_rate": 3e-3, "weight_decay": 0.1, "warmup_steps": 4, "batch_size": 8}
     rig = Rig(samples.data("classification", 30), model=folder, steps=20, packing=False, **maths)
 
@@ -59,7 +61,7 @@ def test_epsilon_is_placed_as_in_pytorch():
 
 def test_decay_spares_biases_and_layer_norm(tiny_model):
     maths = {"learning_rate": 0.1, "weight_decay": 0.1, "lr_scheduler_type": "constant"}
-    rig = Rig(samples.data("classification"), model=tiny_model(), **maths)
+    rig = Rig(samples.data("classification"), model=tiny_model(num_hidden_layers=1), **maths)
     for weight in rig.network.weights:
         weight.assign(np.ones(weight.shape))
     zeros = [ops.zeros(weight.shape) for weight in rig.optimizer.weights.values()]
@@ -92,12 +94,12 @@ def test_schedules_are_those_of_transformers(kind):
     np.testing.assert_allclose(ours, list(map(theirs, range(25))), atol=1e-6)
 
 
-@pytest.mark.parametrize("replicas", [1, 2, 4])
+@pytest.mark.parametrize("replicas", [1, pytest.param(2, marks=pytest.mark.slow), 4])
 def test_loss_and_gradient_do_not_scale_with_replicas(tiny_model, replicas):
     """With the head's kernel at zero the answer is its bias b, so the loss is mean (b - y)^2."""
     data = {"text": ["w1"] * 4, "label": [0.0, -1.0, -2.0, -3.0]}
     flags = {"task": "regression", "packing": False, "device": f"cpu:{replicas}"}
-    rig = Rig(data, model=tiny_model(), **flags)
+    rig = Rig(data, model=tiny_model(num_hidden_layers=1), **flags)
     assert rig.engine.accelerator.replicas == replicas
     rig.network.head.classifier.kernel.assign(np.zeros((32, 1)))
     rig.network.head.classifier.bias.assign([1.0])

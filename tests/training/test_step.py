@@ -13,21 +13,35 @@ from tpukit.engines import base
 ON_JAX = keras.backend.backend() == "jax"
 ORACLE = {"packing": False, "micro_batch_size": 64, "recompute": "none"}
 
+pytestmark = pytest.mark.both_engines
+slow, slow_on_jax = pytest.mark.slow, pytest.mark.slow_on_jax
+
 
 @pytest.fixture(scope="module")
 def rig(tiny_model):
-    """All 13 examples make one update, which 8 replicas do not divide."""
+    """All 13 examples make one update, which 8 replicas do not divide.
 
-    def build(task="classification", dropout=0.0, number=13, **flags):
+    A last layer computes only what the head reads, so a test of the layers needs two.
+    """
+
+    def build(task="classification", dropout=0.0, number=13, layers=1, **flags):
         flags = {**samples.flags(task), "batch_size": 64, **flags}
-        return Rig(samples.data(task, number), model=tiny_model(dropout=dropout), **flags)
+        model = tiny_model(dropout=dropout, num_hidden_layers=layers)
+        return Rig(samples.data(task, number), model=model, **flags)
 
     return build
 
 
 @pytest.fixture(scope="module")
 def oracle(rig):
-    return functools.cache(lambda *job, **flags: rig(*job, **flags, **ORACLE).gradients())
+    @functools.cache
+    def computed(task, number, layers, lora_rank):
+        return rig(task, number=number, layers=layers, lora_rank=lora_rank, **ORACLE).gradients()
+
+    def oracle(task="classification", number=13, layers=1, lora_rank=0):
+        return computed(task, number, layers, lora_rank)
+
+    return oracle
 
 
 def copies(weight):
@@ -45,34 +59,39 @@ def assert_equal(found, expected, tolerance=1e-5):
 @pytest.mark.parametrize(
     ("device", "kind", "packing", "micro_batch_size", "recompute"),
     [
-        ("cpu", None, True, 64, "none"),
-        ("cpu", None, True, 1, "attention"),
-        ("cpu", None, True, 3, "full"),
-        ("cpu", None, False, 1, "full"),
-        ("cpu", None, False, 5, "none"),
+        pytest.param("cpu", None, True, 64, "none", marks=slow_on_jax),
+        pytest.param("cpu", None, True, 1, "attention", marks=slow_on_jax),
+        pytest.param("cpu", None, True, 3, "full", marks=slow_on_jax),
+        pytest.param("cpu", None, False, 1, "full", marks=slow),
+        pytest.param("cpu", None, False, 5, "none", marks=slow),
         ("cpu", "gpu", True, 2, "attention"),
         ("cpu", "gpu", False, 4, "full"),
-        ("cpu:8", None, True, 1, "none"),
-        ("cpu:8", None, True, 64, "full"),
-        ("cpu:8", None, False, 1, "attention"),
-        ("cpu:2", "gpu", True, 2, "none"),
+        pytest.param("cpu:8", None, True, 1, "none", marks=slow),
+        pytest.param("cpu:8", None, True, 64, "full", marks=slow),
+        pytest.param("cpu:8", None, False, 1, "attention", marks=slow),
+        pytest.param("cpu:2", "gpu", True, 2, "none", marks=slow),
     ],
 )
+@pytest.mark.optimised
 def test_mechanics_do_not_change_the_gradient(
     rig, oracle, device, kind, packing, micro_batch_size, recompute
 ):
     flags = {"packing": packing, "micro_batch_size": micro_batch_size, "recompute": recompute}
-    assert_equal(rig(device=device, kind=kind, **flags).gradients(), oracle())
+    assert_equal(rig(layers=2, device=device, kind=kind, **flags).gradients(), oracle(layers=2))
 
 
-@pytest.mark.parametrize(("device", "full_passes"), [("cpu", 1), ("cpu:2", 2)])
+@pytest.mark.parametrize(
+    ("device", "full_passes"), [pytest.param("cpu", 1, marks=slow_on_jax), ("cpu:2", 2)]
+)
 def test_rows_that_spill_over_go_in_small_passes(rig, oracle, device, full_passes):
     layout = {"micro_batch_size": 3 - full_passes, "full_passes": full_passes, "spill_rows": 2}
     spilling = rig(device=device, kind="gpu", packing=False, layout=layout)
     assert_equal(spilling.gradients(), oracle())
 
 
-@pytest.mark.parametrize("device", ["cpu", "cpu:2"], ids=["one GPU", "two GPUs"])
+@pytest.mark.parametrize(
+    "device", [pytest.param("cpu", marks=slow_on_jax), "cpu:2"], ids=["one GPU", "two GPUs"]
+)
 def test_several_updates_to_a_call_equal_single_ones(rig, monkeypatch, device):
     """Five updates are two whole groups and a part of one, and cross the end of an epoch."""
     monkeypatch.setattr(base, "_GROUP", 2)
@@ -93,7 +112,7 @@ def test_several_updates_to_a_call_equal_single_ones(rig, monkeypatch, device):
     assert int(several.optimizer.state()["applied"].numpy()) == 6
 
 
-@pytest.mark.parametrize("micro_batch_size", [1, 64])
+@pytest.mark.parametrize("micro_batch_size", [1, pytest.param(64, marks=slow_on_jax)])
 def test_replicas_with_no_example_add_nothing(rig, oracle, micro_batch_size):
     sparse = rig(number=3, device="cpu:4", micro_batch_size=micro_batch_size)
     assert next(sparse.packed(replica=-1))["rows"] == 0
@@ -101,16 +120,23 @@ def test_replicas_with_no_example_add_nothing(rig, oracle, micro_batch_size):
 
 
 @pytest.mark.parametrize(
-    ("task", "lora_rank"),
-    [(task, 0) for task in samples.HEADS if task != "classification"] + [("tagging", 2)],
+    ("layers", "recompute"), [(1, "none"), pytest.param(2, "full", marks=slow)]
 )
-def test_every_task_weighs_unequal_passes_by_what_they_score(rig, oracle, task, lora_rank):
-    split = rig(task, lora_rank=lora_rank, device="cpu:8", micro_batch_size=1, recompute="full")
-    assert_equal(split.gradients(), oracle(task, lora_rank=lora_rank))
+@pytest.mark.parametrize("task", samples.HEADS)
+def test_every_task_weighs_unequal_passes_by_what_they_score(rig, oracle, task, layers, recompute):
+    split = rig(task, layers=layers, device="cpu:8", micro_batch_size=1, recompute=recompute)
+    assert_equal(split.gradients(), oracle(task, layers=layers))
+
+
+@pytest.mark.optimised
+def test_adapters_are_recomputed_on_several_replicas(rig, oracle):
+    split = rig("tagging", lora_rank=2, device="cpu:2", micro_batch_size=1, recompute="full")
+    assert_equal(split.gradients(), oracle("tagging", lora_rank=2))
 
 
 @pytest.mark.skipif(ON_JAX, reason="JAX has one way to run a kernel")
 def test_fused_kernels_equal_plain_ops_with_dropout_on(rig, monkeypatch):
+    rig = functools.partial(rig, layers=2)
     plain = rig(dropout=0.3).gradients()
     monkeypatch.setattr("tpukit.engines.tensorflow.builder._NARROWEST_FUSED", 0)
     assert_equal(rig(dropout=0.3).gradients(), plain)
@@ -120,10 +146,12 @@ def test_fused_kernels_equal_plain_ops_with_dropout_on(rig, monkeypatch):
     assert_equal(compiled, rig(dropout=0.3, layout=shape).gradients())
 
 
+@pytest.mark.optimised
+@pytest.mark.parametrize("layers", [1, pytest.param(2, marks=slow)])
 @pytest.mark.parametrize("kind", [None] if ON_JAX else [None, "gpu"])
-def test_recompute_draws_the_same_dropout(rig, kind):
+def test_recompute_draws_the_same_dropout(rig, kind, layers):
     layout = {"row_length": 32, "slots": 4, "micro_batch_size": 4, "spill_rows": 0}
-    build = functools.partial(rig, dropout=0.5, kind=kind, layout=layout)
+    build = functools.partial(rig, dropout=0.5, layers=layers, kind=kind, layout=layout)
     expected = build(recompute="none").gradients()
     assert_equal(build(recompute="attention").gradients(), expected)
     assert_equal(build(recompute="full").gradients(), expected)
@@ -135,13 +163,14 @@ def test_dropout_differs_between_steps_replicas_and_passes(tiny_model):
     def losses(number, **flags):
         data = {"text": ["w1 w2 w3"] * number, "label": [0] * number}
         flags.update(seed=1, labels="a,b", learning_rate=0, packing=False, micro_batch_size=1)
-        reports = Rig(data, model=tiny_model(dropout=0.5), **flags).train(2)
+        reports = Rig(data, model=tiny_model(dropout=0.5, num_hidden_layers=1), **flags).train(2)
         return [report["loss"] / report["weight"] for report in reports]
 
     means = [*losses(1), losses(2)[0], losses(2, device="cpu:2")[0]]
     assert np.diff(sorted(means)).min() > 1e-4
 
 
+@slow_on_jax
 def test_updates_do_not_depend_on_the_split(rig):
     """Decay, clipping, warmup and Adam's count advance once for each update."""
     maths = {"batch_size": 8, "weight_decay": 0.1, "max_grad_norm": 0.1, "warmup_steps": 2}
@@ -159,20 +188,23 @@ def test_updates_do_not_depend_on_the_split(rig):
         np.testing.assert_array_equal(*copies(weight))
 
 
-@pytest.mark.parametrize(("precision", "kind"), [("bfloat16", None), ("float16", "gpu")])
+@pytest.mark.parametrize(
+    ("precision", "kind"), [("bfloat16", None), pytest.param("float16", "gpu", marks=slow_on_jax)]
+)
 def test_16_bit_keeps_float32_where_it_matters(rig, oracle, precision, kind):
-    narrow = rig(precision=precision, kind=kind, micro_batch_size=2, recompute="none")
+    narrow = rig(layers=2, precision=precision, kind=kind, micro_batch_size=2, recompute="none")
     loss, gradients = narrow.gradients()
     assert {g.dtype for g in gradients.values()} == {np.dtype(np.float32)}
     assert {w.dtype for w in narrow.weights().values()} == {np.dtype(np.float32)}
-    assert_equal((loss, gradients), oracle(), tolerance=0.03)
-    assert relative_error(gradients, oracle()[1]) > 1e-5
+    assert_equal((loss, gradients), oracle(layers=2), tolerance=0.03)
+    assert relative_error(gradients, oracle(layers=2)[1]) > 1e-5
 
 
+@slow_on_jax
 def test_bfloat16_loss_of_1000_equal_logits_is_exact(tiny_model):
     names = [f"c{index}" for index in range(1000)]
     data = {"text": ["w1"], "label": ["c7"]}
-    uniform = Rig(data, model=tiny_model(), labels=names, precision="bfloat16")
+    uniform = Rig(data, model=tiny_model(num_hidden_layers=1), labels=names, precision="bfloat16")
     uniform.network.head.classifier.kernel.assign(np.zeros((32, 1000)))
     assert uniform.train(1)[0]["loss"] == pytest.approx(6.90776, abs=1e-5)
 
@@ -181,7 +213,7 @@ def test_an_overflow_in_one_pass_on_one_replica_skips_the_update_everywhere(tiny
     """The rare class has so large a weight that its one example overflows float16."""
     data = {"text": ["w1 w2"] * 8, "label": [0] * 7 + [1]}
     flags = {"device": "cpu:2", "micro_batch_size": 1, "packing": False, "class_weights": "1,1e5"}
-    half = Rig(data, model=tiny_model(), precision="float16", **flags)
+    half = Rig(data, model=tiny_model(num_hidden_layers=1), precision="float16", **flags)
     before, scale = half.weights(), float(half.optimizer.loss_scale)
 
     (report,) = half.train(1)
