@@ -12,6 +12,7 @@ def load_pytorch(folder, task):
     kind = getattr(transformers, f"AutoModel{HEADS[task]}")
     model, info = kind.from_pretrained(folder, output_loading_info=True)
     assert not any(info.values()), info
+    model.get_input_embeddings().padding_idx = None  # MPNet's is the tiny [UNK], which is trained
     return model.eval()
 
 

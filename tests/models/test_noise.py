@@ -57,5 +57,5 @@ def test_sites_parts_and_neighbouring_seeds_draw_independently():
 
 def test_every_place_in_every_run_has_a_seed_of_its_own():
     run, step, replica, start = np.indices((8, 500, 8, 16)).reshape(4, -1)
-    seeds = noise.seed_of(np.stack([run, 0 * run]), step, replica, start).numpy()
+    seeds = noise.seed_of(run, step, replica, start).numpy()
     assert np.unique(seeds, axis=1).shape == (2, len(run))

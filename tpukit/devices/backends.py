@@ -12,6 +12,7 @@ from tpukit.devices.table import Accelerator
 from tpukit.errors import UsageError
 
 VARIABLE = "KERAS_BACKEND"
+OLDEST_JAX = "0.6.2"  # the newest for Python 3.10
 TPU_INSTALL = (
     "On a TPU VM, run tools/install_tpu.sh, which installs tensorflow-tpu 2.19.1 and libtpu, and "
     "then `source ~/tpukit-venv/bin/activate`. `tpukit doctor` checks each part."
@@ -26,13 +27,23 @@ _TOO_NEW_TPUS, _TOO_NEW_GPU = ("v7x",), 12.0  # for TensorFlow; that GPU is the 
 
 def choose(mechanics: Mechanics, kind: str) -> str:
     """The backend that a run with these flags would take, on a device of this kind."""
+    return choice(mechanics, kind)[0]
+
+
+def choice(mechanics: Mechanics, kind: str) -> tuple[str, str]:
+    """That backend, and the reason for it."""
     if mechanics.backend != "auto":
-        return mechanics.backend
-    if own := _of_keras() or os.environ.get(VARIABLE):
-        return own
+        return mechanics.backend, "--backend says so"
+    if loaded := _of_keras():
+        return loaded, "Keras already runs on it"
+    if named := os.environ.get(VARIABLE):
+        return named, f"{VARIABLE} says so"
     if mechanics.shard_optimizer == "true":
-        return "jax"
-    return next((backend for backend in BACKENDS if can_drive(backend, kind)), BACKENDS[0])
+        return "jax", "--shard_optimizer=true needs it"
+    for backend in BACKENDS:
+        if can_drive(backend, kind):
+            return backend, f"it is the first installed that can drive this {kind.upper()}"
+    return BACKENDS[0], f"it is the default, and nothing installed can drive this {kind.upper()}"
 
 
 def settle(mechanics: Mechanics) -> str:
@@ -51,7 +62,7 @@ def settle(mechanics: Mechanics) -> str:
     if mechanics.shard_optimizer == "true" and backend != "jax":
         raise UsageError(f"--shard_optimizer=true needs JAX. {_switch('jax')}")
     if backend == "jax" and not importlib.util.find_spec("jax"):
-        raise UsageError(f"JAX is not installed. {_install('jax', kind)}")
+        raise UsageError(f"JAX is not installed. {how_to_install('jax', kind)}")
     os.environ[VARIABLE] = backend
     return backend
 
@@ -84,19 +95,19 @@ def cannot_drive(backend: str, kind: str, evidence: str) -> UsageError:
     else:
         return UsageError(
             f"--device={kind}, but this machine has no {kind.upper()}. {evidence}\n"
-            + _install(backend, kind)
+            + how_to_install(backend, kind)
         )
     if can_drive(other, kind):
         remedy = f"{_NAMES[other]} can. {_switch(other)}"
     else:
-        remedy = f"{_install(backend, kind)}\n{_install(other, kind)} {_switch(other)}"
+        remedy = f"{how_to_install(backend, kind)}\n{how_to_install(other, kind)} {_switch(other)}"
     return UsageError(
         f"{situation}, which {_NAMES[backend]} cannot use. {evidence}\n{remedy}\n"
         "Pass --device=cpu if you do mean to use the CPU."
     )
 
 
-def _install(backend: str, kind: str) -> str:
+def how_to_install(backend: str, kind: str) -> str:
     if (backend, kind) == ("tensorflow", "tpu"):
         return TPU_INSTALL
     extra = _EXTRAS[backend][kind]

@@ -4,8 +4,6 @@ import os
 import subprocess
 from pathlib import Path
 
-import psutil
-
 from tpukit.devices.table import GIB, Accelerator
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
@@ -61,7 +59,8 @@ def cpu(replicas: int = 1) -> Accelerator:
     """This machine's processor, shared among `replicas`."""
     flags = set(_read(Path("/proc/cpuinfo")).split())
     limit = _read(Path("/sys/fs/cgroup/memory.max"))
-    memory = min(psutil.virtual_memory().total, int(limit) if limit.isdigit() else 2**62)
+    installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    memory = min(installed, int(limit) if limit.isdigit() else 2**62)
     cores = (os.cpu_count() or 1) / replicas
     return Accelerator(
         name="cpu",

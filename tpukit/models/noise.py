@@ -11,8 +11,8 @@ from tpukit.models.ops import Tensor
 
 
 def seed_of(run: Tensor, *places: Tensor | int) -> Tensor:
-    """Two words that stand for a run's two and a place in it, such as a step and a replica."""
-    low, high = ops.unstack(ops.cast(run, "uint32"))
+    """Two words that stand for a run's seed and a place in it, such as a step and a replica."""
+    low, high = ops.cast(run, "uint32"), _word(0)
     for place in places:
         mixed = _mix(low + ops.cast(place, "uint32"))
         low, high = _mix(high + mixed), mixed

@@ -63,7 +63,7 @@ class AdamW:
         self._scale = _variable(_INITIAL_LOSS_SCALE)
         self._means = {name: _zeros(weight) for name, weight in weights.items()}
         self._squares = {name: _zeros(weight) for name, weight in weights.items()}
-        self.seed = _variable([maths.seed % 2**31, (maths.seed >> 31) % 2**31], "int")
+        self.seed = _variable(maths.seed, "int")
         warmup = schedule.warmup_steps(maths, total_steps)
         self._numbers = _variable([maths.weight_decay, warmup, total_steps])
 

@@ -18,13 +18,19 @@ EVERY = [(task, replicas) for task in samples.HEADS for replicas in (1, 8)]
 
 
 @pytest.mark.parametrize(
-    "cases", [[("tagging", 8)], pytest.param(EVERY, marks=pytest.mark.slow)], ids=["one", "all"]
+    "cases", [[("tagging", 2)], pytest.param(EVERY, marks=pytest.mark.slow)], ids=["one", "all"]
 )
 def test_they_draw_the_same_dropout(tiny_model, tmp_path, cases):
     jobs = []
     for task, replicas in cases:
-        flags = {"data": samples.data(task, 40), "model": tiny_model(dropout=0.3), "batch_size": 40}
-        flags.update(samples.flags(task), device=f"cpu:{replicas}", micro_batch_size=2, seed=2**33)
+        flags = {
+            "data": samples.data(task, 40),
+            "model": tiny_model(dropout=0.3, num_hidden_layers=1),
+            "batch_size": 40,
+        }
+        flags.update(
+            samples.flags(task), device=f"cpu:{replicas}", micro_batch_size=2, seed=2**31 - 1
+        )
         rig = Rig(**flags, shard_optimizer=False)
         jobs.append(({**flags, "layout": vars(rig.layout)}, rig.gradients()))
     given = json.dumps([flags for flags, _ in jobs])

@@ -114,9 +114,11 @@ def test_the_runs_of_a_sweep_share_a_program_in_a_bucket(job, bucket, tmp_path):
     assert programs("b", weight_decay=0.01, **other) == first
 
 
+@pytest.mark.parametrize("patient", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_two_processes_match_one_and_end_the_same_whichever_is_killed(
-    job, tiny_model, test_file, tmp_path
+    job, tiny_model, test_file, tmp_path, patient
 ):
+    """The other ends by itself when it misses a heartbeat, which takes 100 s."""
     job.update(model=tiny_model(num_hidden_layers=1), adam_epsilon=1e-3, learning_rate=1e-3)
     job.update(max_steps=80, save_steps=2, logging_steps=1, test_files=test_file)
 
@@ -132,12 +134,13 @@ def test_two_processes_match_one_and_end_the_same_whichever_is_killed(
                 for _ in range(6):
                     wait_for_a_step(hosts[killed])
                 hosts[killed].kill()
-                assert hosts[1 - killed].wait(timeout=300) != 0
+                assert not patient or hosts[1 - killed].wait(timeout=300) != 0
                 return None
             said = [host.communicate(timeout=300)[1] for host in hosts]
         finally:
             for host in hosts:
                 host.kill()
+                host.wait()
         assert [host.returncode for host in hosts] == [0, 0], said
         return said
 

@@ -14,14 +14,12 @@ from tpukit.engines.jax.builder import REPLICAS
 from tpukit.engines.jax.engine import Jax
 from tpukit.errors import UsageError
 
-OLDEST = (0, 6, 2)  # the newest for Python 3.10
-
 
 @functools.cache
 def connect(device: str = "auto", pod: str | None = None) -> Jax:
-    if jax.__version_info__ < OLDEST:
+    if jax.__version_info__ < tuple(map(int, backends.OLDEST_JAX.split("."))):
         raise UsageError(
-            f"tpukit needs JAX {'.'.join(map(str, OLDEST))} or newer, and this is "
+            f"tpukit needs JAX {backends.OLDEST_JAX} or newer, and this is "
             f"{jax.__version__}. Install tpukit with the [jax], [jax-gpu] or [jax-tpu] extra."
         )
     kind, replicas = host.kind_of(device, pod), int(device.partition(":")[2] or 1)

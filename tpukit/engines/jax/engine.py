@@ -15,7 +15,6 @@ from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 
-from tpukit import storage
 from tpukit.engines.base import Engine
 from tpukit.engines.jax import cudnn
 from tpukit.engines.jax.builder import REPLICAS, Builder
@@ -51,15 +50,11 @@ class Jax(Engine):
         return Builder(self.mesh, layout, WithinXla(fused if has_cudnn else None), kind != "cpu")
 
     def keep_programs(self, folder: str) -> None:
-        if (
-            "JAX_COMPILATION_CACHE_DIR" in os.environ
-            or jax.config.jax_compilation_cache_dir == folder
-        ):
-            return
+        folder = os.environ.get("JAX_COMPILATION_CACHE_DIR") or folder
         os.environ.setdefault("EPATH_USE_TF", "0")  # so that a bucket is reached through gcsfs
         settings = {
             "compilation_cache_dir": folder,
-            "compilation_cache_max_size": -1 if storage.is_remote(folder) else _CACHE_BYTES,
+            "compilation_cache_max_size": -1 if "://" in folder else _CACHE_BYTES,
             "persistent_cache_min_compile_time_secs": 0,
             "persistent_cache_enable_xla_caches": "none",  # these put the folder's name in the key
         }
