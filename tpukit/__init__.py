@@ -7,7 +7,7 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
-from tpukit.api import evaluate, plan, predict, prepare, train
+from tpukit.api import evaluate, export, load, plan, predict, prepare, train
 from tpukit.devices import startup
 from tpukit.keras_fit.connect import connect
 
@@ -29,7 +29,9 @@ __all__ = [
     "connect",
     "dataset",
     "evaluate",
+    "export",
     "from_pretrained",
+    "load",
     "plan",
     "predict",
     "prepare",

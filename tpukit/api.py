@@ -3,10 +3,14 @@
 In place of files, each takes data in memory: a DataFrame, a dict of columns or a Dataset.
 """
 
+import os
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tpukit.config import Config
+
+if TYPE_CHECKING:
+    from tpukit.jobs.predictor import Predictor
 
 
 def train(
@@ -34,6 +38,20 @@ def predict(*, data: Any = None, **flags: Any) -> list[dict[str, Any]]:
     from tpukit.jobs.infer import predict
 
     return list(predict(Config.from_options(**flags), data))
+
+
+def load(model: str | os.PathLike[str], **flags: Any) -> "Predictor":
+    """Loads a trained model once, and returns a callable that gives `predict`'s answers."""
+    from tpukit.jobs.predictor import Predictor
+
+    return Predictor(Config.from_options(model=model, **flags))
+
+
+def export(model: str | os.PathLike[str], **flags: Any) -> dict[str, Any]:
+    """Writes a checked ONNX file or SavedModel. Returns its `path`, `inputs` and `outputs`."""
+    from tpukit.jobs.export import export
+
+    return export(Config.from_options(model=model, **flags))
 
 
 def plan(*, train_data: Any = None, **flags: Any) -> dict[str, Any]:

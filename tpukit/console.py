@@ -1,10 +1,30 @@
 """Messages for the person running the job. They go to stderr, so stdout carries results only."""
 
+import contextlib
+import contextvars
 import sys
+from collections.abc import Iterator
+
+_silent = contextvars.ContextVar("silent", default=False)
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    if not is_silent():
+        print(message, file=sys.stderr, flush=True)
+
+
+def is_silent() -> bool:
+    return _silent.get()
+
+
+@contextlib.contextmanager
+def silence() -> Iterator[None]:
+    """Within this, nothing that this thread says is shown."""
+    token = _silent.set(True)
+    try:
+        yield
+    finally:
+        _silent.reset(token)
 
 
 def count(number: int, noun: str, plural: str | None = None) -> str:

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 import tokenizers
@@ -29,7 +31,10 @@ def test_every_word_of_a_long_sentence_gets_a_tag(encode, doc_stride):
     assert max(records.manifest.lengths) == 16
     scored = [record["input_ids"][i] for record in records for i in record["positions"]]
     assert [tiny.VOCABULARY[i] for i in scored] == [word.removesuffix("ing") for word in words]
-    assert list(task.decode(answering(task, records))) == [{"prediction": tags, "words": words}]
+    (answer,) = task.decode(answering(task, records))
+    assert (answer["prediction"], answer["words"]) == (tags, words)
+    (entity,) = answer["entities"]
+    assert entity["text"] == " ".join(words)[entity["start"] : entity["end"]] == "w8ing w9"
     assert task.metrics(answering(task, records), records.manifest)["recall"] == 1
     missed = task.metrics(answering(task, records, "O"), records.manifest)
     assert (missed["examples"], missed["recall"], missed["accuracy"]) == (1, 0, 0.96)
@@ -151,6 +156,31 @@ def test_raw_text_is_split_by_the_tokenizer(encode, byte_level_model, family, te
     assert (answer["words"], len(answer["prediction"])) == (words, len(words))
 
 
+@pytest.mark.parametrize("family", ["bert", "roberta"])
+@pytest.mark.parametrize(
+    ("text", "tags", "spans"),
+    [
+        ("We opened an office (New York).", "OOOOOBIO", [(21, 29)]),
+        ("他在北京 ,  北京", "OOBIOBB", [(2, 4), (8, 9), (9, 10)]),
+        ("  ab ab  \U0001f600 ab", "OIIB", [(5, 10), (11, 13)]),
+    ],
+)
+def test_entities_have_the_characters_of_the_raw_text(
+    encode, byte_level_model, family, text, tags, spans
+):
+    model = byte_level_model if family == "roberta" else None
+    task, records = encode("tagging", {"text": [text]}, model, labelled=False, labels="O,B-x,I-x")
+    (record,) = records
+    chosen = ["OBI".index(tag) for tag in tags.ljust(len(record["positions"]), "O")]
+    chances = np.array([[0.8, 0.1, 0.1], [0.2, 0.6, 0.2], [0.05, 0.05, 0.9]])[chosen]
+    (answer,) = task.decode([(record, np.log(chances) + 3)])
+    scores = {"BI": 0.75, "B": 0.6, "II": 0.9}
+    assert answer["entities"] == [
+        {"text": text[a:b], "type": "x", "start": a, "end": b, "score": pytest.approx(scores[run])}
+        for (a, b), run in zip(spans, re.findall("[BI]I*", tags), strict=True)
+    ]
+
+
 def test_an_export_gives_transformers_the_tokens_that_it_was_trained_on(
     encode, byte_level_model, tmp_path
 ):
@@ -179,6 +209,7 @@ def test_a_published_tagger_finds_places_in_raw_text_and_in_unclosed_ids():
         "New": "B-LOC",
         "York": "I-LOC",
     }
+    assert [list(x.values())[:4] for x in answer["entities"]] == [["New York", "LOC", 21, 29]]
     assert predict(input_ids=[[101, 1124, 2491, 1107, 2123]])["prediction"] == [*"OOO", "B-LOC"]
 
 

@@ -7,12 +7,13 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import tpukit
 from tpukit.cli import flags
 from tpukit.config import Config
 from tpukit.console import say
+from tpukit.devices import imports
 from tpukit.errors import StorageError, TpukitError, UsageError
 
 _HELP = {"--help", "-h", "--helpfull", "--helpshort"}
@@ -21,6 +22,7 @@ _HELP = {"--help", "-h", "--helpfull", "--helpshort"}
 def run() -> NoReturn:
     """`main` as a whole process. Sweeping TensorFlow's modules for garbage would cost it 2 s."""
     gc.set_threshold(50_000)
+    imports.own_process()
     status = main()
     gc.freeze()
     sys.exit(status)
@@ -100,9 +102,21 @@ def _evaluate(config: Config) -> None:
 def _predict(config: Config) -> None:
     from tpukit.jobs.infer import predict
 
-    for answer in predict(config):
+    _print_unless_saved(config, predict(config))
+
+
+def _print_unless_saved(config: Config, answers: Iterator[dict[str, Any]]) -> None:
+    from tpukit.jobs.answer_files import as_json
+
+    for answer in answers:
         if config.files.output_file is None:
-            _print(json.dumps(answer))
+            _print(as_json(answer, ascii_only=True))
+
+
+def _export(config: Config) -> None:
+    from tpukit.jobs.export import export
+
+    _print(json.dumps(export(config)))
 
 
 def _plan(config: Config) -> int:
@@ -141,6 +155,7 @@ _RUNNERS: dict[str, Callable[[Config], int | None]] = {
     "train": _train,
     "evaluate": _evaluate,
     "predict": _predict,
+    "export": _export,
     "plan": _plan,
     "prepare": _prepare,
     "tokenizer": _tokenizer,

@@ -1,12 +1,14 @@
 """Finds a model's files, in a folder, a bucket or on the Hugging Face Hub."""
 
+import contextlib
 import dataclasses
 import json
 import posixpath
 import re
+from collections.abc import Iterator
 from typing import Any
 
-from tpukit import storage
+from tpukit import console, storage
 from tpukit.errors import UsageError
 
 
@@ -58,7 +60,8 @@ class ModelSource:
         from huggingface_hub import errors, hf_hub_download
 
         try:
-            return hf_hub_download(self.location, name, revision=self.revision)
+            with _progress_unless_silent():
+                return hf_hub_download(self.location, name, revision=self.revision)
         except (errors.EntryNotFoundError, OSError, ValueError) as error:
             if self._is_absent(name, error):
                 return None
@@ -80,3 +83,17 @@ class ModelSource:
         if status == 404:
             return name != "config.json"
         return try_to_load_from_cache(self.location, name, revision=self.revision) is not None
+
+
+@contextlib.contextmanager
+def _progress_unless_silent() -> Iterator[None]:
+    from huggingface_hub import utils
+
+    hides = console.is_silent() and not utils.are_progress_bars_disabled()
+    if hides:
+        utils.disable_progress_bars()
+    try:
+        yield
+    finally:
+        if hides:
+            utils.enable_progress_bars()

@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tpukit import storage
+from tpukit.devices import imports
 from tpukit.errors import UsageError
 from tpukit.hub import vocabulary
 from tpukit.hub.adapters import Adapter
@@ -122,7 +123,8 @@ def _assemble(source: ModelSource, written: vocabulary.Files, linked: Mapping[st
 
 def _load(source: ModelSource, location: str) -> Any:
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # "PyTorch was not found"
-    from transformers import AutoTokenizer
+    with imports.without("torch"):
+        from transformers import AutoTokenizer
 
     try:
         tokenizer = AutoTokenizer.from_pretrained(

@@ -1,6 +1,7 @@
 """Tokenizes the words, raw text or ids that are to be tagged, and finds where words start."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ class Sentence:
     body: Where the tokens begin and end that lie within the special ones.
     starts: The position of the token that takes each tag, by the index of the tag.
     words: None for input that is already tokenized.
+    text: As it was written, if the tokenizer split it.
     """
 
     ids: list[int]
@@ -24,6 +26,7 @@ class Sentence:
     body: tuple[int, int]
     starts: dict[int, int]
     words: list[str] | None
+    text: str | None = None
 
 
 def encode(chunk: Chunk, tokenizing: Tokenizing) -> Iterator[Sentence]:
@@ -35,6 +38,22 @@ def encode(chunk: Chunk, tokenizing: Tokenizing) -> Iterator[Sentence]:
     texts = _from_texts([text for text in raw if text is not None], tokenizing)
     lists = _from_words([w for w, text in zip(given, raw, strict=True) if text is None], tokenizing)
     return (next(lists if text is None else texts) for text in raw)
+
+
+def located(words: Sequence[str], text: str | None) -> tuple[str, list[tuple[int, int]]]:
+    """The text, which without one is the words with spaces between, and each word's characters."""
+    if text is None:
+        ends = itertools.accumulate(len(word) + 1 for word in words)
+        spans = [(end - 1 - len(word), end - 1) for word, end in zip(words, ends, strict=True)]
+        return " ".join(words), spans
+    # The tokenizer saw the text with other spaces, so the words are looked for without any.
+    solid, places = text.replace(" ", ""), [at for at, x in enumerate(text) if x != " "]
+    spans, end = [], 0
+    for word in (word.replace(" ", "") for word in words):
+        start = solid.index(word, end)
+        end = start + len(word)
+        spans.append((places[start], places[end - 1] + 1))
+    return text, spans
 
 
 def _from_ids(chunk: Chunk, tokenizing: Tokenizing) -> Iterator[Sentence]:
@@ -77,13 +96,14 @@ def _from_texts(texts: Sequence[str], tokenizing: Tokenizing) -> Iterator[Senten
     spaced = (text and space + characters.spaced(text).removeprefix(space) for text in texts)
     inputs = list(map(pieces.cut, spaced))
     encoded = pieces.encode(tokenizing.backend.encode_batch, inputs, add_special_tokens=False)
-    for parts, encodings in zip(inputs, encoded, strict=True):
+    for text, parts, encodings in zip(texts, inputs, encoded, strict=True):
         ids: list[int] = []
         words: dict[int, str] = {}
         for part, encoding in zip(parts, encodings, strict=True):
             words.update((len(ids) + start, word) for start, word in _words(part, encoding))
             ids += encoding.ids
-        yield _framed(ids, list(words), list(words.values()), tokenizing)
+        sentence = _framed(ids, list(words), list(words.values()), tokenizing)
+        yield dataclasses.replace(sentence, text=text)
 
 
 def _words(text: str, encoding: Any) -> list[tuple[int, str]]:

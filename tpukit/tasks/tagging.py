@@ -22,7 +22,7 @@ from tpukit.models.heads.token import UNKNOWN_TAG
 from tpukit.models.spec import IGNORED
 from tpukit.tasks import sentences, windows
 from tpukit.tasks.base import Scored, TaskWithClasses, f1_score
-from tpukit.tasks.entities import Scheme
+from tpukit.tasks.entities import Entity, Scheme
 from tpukit.tasks.findings import Findings
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from tpukit.data.packing import Batch
     from tpukit.data.pipeline import Features, Targets
 
-_FIELDS = ("input_ids", "token_type_ids", "positions", "labels", "input", "words")
+_FIELDS = ("input_ids", "token_type_ids", "positions", "labels", "input", "words", "text")
 
 
 class Tagging(TaskWithClasses):
@@ -40,7 +40,7 @@ class Tagging(TaskWithClasses):
     metric_names = ("accuracy", "f1", "precision", "recall")
     label_form = "tags"
     needs_order = True
-    kinds = TaskWithClasses.kinds | {"input": "int64", "words": "string"}
+    kinds = TaskWithClasses.kinds | {"input": "int64", "words": "string", "text": "string"}
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -65,12 +65,15 @@ class Tagging(TaskWithClasses):
                 else:
                     positions = list(starts.values())
                 number, note = [next(numbers)], [json.dumps(sentence.words).encode()]
+                text = [] if sentence.text is None else [sentence.text.encode()]
                 for *row, which in self._windows(sentence, positions):
-                    rows.append((*row, tags[which], number, note))
-                    note = []
+                    rows.append((*row, tags[which], number, note, text))
+                    note, text = [], []
             examples = dict(zip(_FIELDS, zip(*rows, strict=True), strict=True))
             if chunk.labels is None:
                 del examples["labels"]
+            if not self.predicting:
+                del examples["text"]
             yield examples
 
     def _windows(
@@ -173,15 +176,37 @@ class Tagging(TaskWithClasses):
         }
 
     def decode(self, scored: Scored) -> Iterator[dict[str, Any]]:
+        scheme = self._scheme
         for sentence in windows.by_input(scored):
-            words = json.loads(sentence[0][0]["words"][0])
-            yield {
-                "prediction": self._tags(sentence),
-                **({} if words is None else {"words": words}),
-            }
+            record, tags = sentence[0][0], self._tags(sentence)
+            answer: dict[str, Any] = {"prediction": tags}
+            if (words := json.loads(record["words"][0])) is not None:
+                answer["words"] = words
+                if scheme:
+                    raw = record["text"][0].decode() if record.get("text") else None
+                    answer["entities"] = _described(scheme.entities(tags), sentence, words, raw)
+            yield answer
 
     def _tags(self, sentence: list[windows.Window]) -> list[str]:
         return [self.classes[index] for _, logits in sentence for index in logits.argmax(-1)]
+
+
+def _described(
+    entities: set[Entity], sentence: list[windows.Window], words: list[str], raw: str | None
+) -> list[dict[str, Any]]:
+    """In order. A score is the mean probability of an entity's tags, as in transformers."""
+    if not entities:
+        return []
+    logits = np.concatenate([logits for _, logits in sentence], dtype=np.float64)
+    chances = 1 / np.exp(logits - logits.max(-1, keepdims=True)).sum(-1)
+    text, spans = sentences.located(words, raw)
+    found = []
+    for kind, first, last in sorted(entities, key=lambda entity: entity[1]):
+        start, end, score = spans[first][0], spans[last][1], float(chances[first : last + 1].mean())
+        found.append(
+            {"text": text[start:end], "type": kind, "start": start, "end": end, "score": score}
+        )
+    return found
 
 
 TASK = Tagging

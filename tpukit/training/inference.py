@@ -50,8 +50,8 @@ class Inference:
                 f"{self.records.name}. Train it for longer, or with another --learning_rate."
             )
 
-    def predict(self) -> Iterator[dict[str, Any]]:
-        return self.task.decode(self._scored(np.zeros(2), lambda: None))
+    def scored(self) -> Scored:
+        return self._scored(np.zeros(2), lambda: None)
 
     def _scored(self, totals: np.ndarray, between_passes: Callable[[], None]) -> Scored:
         return zip(self.records, self._outputs(totals, between_passes), strict=True)
@@ -82,14 +82,18 @@ class Inference:
 
     def _in_order(self, window: list[tuple[np.ndarray, ...]], first: int) -> list[np.ndarray]:
         examples, outputs = map(np.concatenate, zip(*window, strict=True))
-        if not np.isfinite(outputs).all():
-            raise DivergedError(
-                f"The model's outputs on {self.records.name} are not finite. Its weights are "
-                "damaged, or too large for this precision: try --precision=float32."
-            )
+        check_finite(outputs, self.records.name)
         order = np.argsort(examples, kind="stable")
         size = min(self.step.layout.batch_size, self.records.examples - first)
         ends = np.searchsorted(
             examples[order], np.arange(1, size) * self.step.layout.texts, side="right"
         )
         return np.split(outputs[order], ends)
+
+
+def check_finite(outputs: np.ndarray, input_name: str) -> None:
+    if not np.isfinite(outputs).all():
+        raise DivergedError(
+            f"The model's outputs on {input_name} are not finite. Its weights are damaged, or too "
+            "large for this precision: try --precision=float32."
+        )

@@ -1,0 +1,111 @@
+import os
+import shutil
+
+import numpy as np
+import onnxruntime
+import pytest
+import tensorflow as tf
+import torch
+import transformers
+
+import tpukit
+from tests import samples, tiny
+from tests.conftest import ON_JAX
+from tests.pytorch import load_pytorch
+from tpukit import storage
+from tpukit.errors import TpukitError, UsageError
+
+QUICK = [
+    ("onnx", "tagging", "roberta"),
+    ("onnx", "qa", "distilbert"),
+    ("onnx", "mlm", "mpnet"),
+    ("saved_model", "classification", "bert"),
+]
+EVERY = [
+    pytest.param(*case, marks=[] if case in QUICK else pytest.mark.slow)
+    for kind in ("onnx", "saved_model")
+    for task in samples.HEADS
+    for family in ("bert", "roberta", "distilbert", "mpnet")
+    for case in [(kind, task, family)]
+]
+
+
+def run(path, inputs):
+    if not path.endswith(".onnx"):
+        loaded = tf.saved_model.load(path)
+        return loaded.signatures["serving_default"](**tf.nest.map_structure(tf.constant, inputs))
+    session = onnxruntime.InferenceSession(path)
+    assert {tuple(each.shape) for each in session.get_inputs()} == {("batch", "length")}
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(names, inputs), strict=True))
+
+
+def check_against_pytorch(result, source, task, folder):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    for number, longest in ((1, 2), (5, 28)):
+        texts = tiny.sentences(number, 0, longest), tiny.sentences(number, 1, longest)
+        inputs = dict(tokenizer(*texts, padding=True, return_tensors="np"))
+        assert sorted(inputs) == sorted(result["inputs"])
+        with torch.no_grad():
+            expected = load_pytorch(source, task)(**{k: torch.tensor(x) for k, x in inputs.items()})
+        found = run(result["path"], inputs)
+        assert sorted(found) == sorted(expected) == sorted(result["outputs"])
+        real = inputs["attention_mask"] > 0 if task in ("tagging", "qa", "mlm") else ...
+        for name, theirs in expected.items():
+            np.testing.assert_allclose(np.array(found[name])[real], theirs.numpy()[real], atol=1e-4)
+
+
+@pytest.mark.parametrize(("kind", "task", "family"), EVERY)
+def test_the_graph_gives_pytorchs_logits_at_any_shape(trained, tmp_path, kind, task, family):
+    source = trained(task, family)
+    result = tpukit.export(source, task=task, format=kind, output_dir=tmp_path / "out")
+    check_against_pytorch(result, source, task, tmp_path / "out")
+    assert transformers.AutoConfig.from_pretrained(tmp_path / "out").model_type == family
+
+
+@pytest.mark.slow
+@pytest.mark.both_engines
+def test_either_backend_exports_and_explains(trained, tiny_model, tmp_path):
+    result = tpukit.export(trained(), output_dir=tmp_path / "out")
+    check_against_pytorch(result, trained(), "classification", tmp_path / "out")
+    with pytest.raises(UsageError, match=r"^--model=\S+ has no trained head"):
+        tpukit.export(tiny_model(), task="tagging", output_dir=tmp_path / "other")
+    assert os.environ["KERAS_BACKEND"] == ("jax" if ON_JAX else "tensorflow")
+
+
+def test_a_wrong_graph_replaces_nothing(trained, tmp_path, monkeypatch):
+    """This one takes the padding for text, which only a padded batch shows."""
+    run = onnxruntime.InferenceSession.run
+
+    def unmasked(session, names, inputs):
+        return run(session, names, {**inputs, "attention_mask": 0 * inputs["input_ids"] + 1})
+
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", unmasked)
+    (tmp_path / "model.onnx").write_text("old")
+    with pytest.raises(UsageError, match=r"already holds model\.onnx"):
+        tpukit.export(trained(), output_dir=tmp_path)
+    with pytest.raises(TpukitError, match="logits differ from the model's"):
+        tpukit.export(trained(), output_dir=tmp_path, overwrite_output_dir=True)
+    assert storage.list_folder(str(tmp_path)) == ["model.onnx"]
+    assert (tmp_path / "model.onnx").read_text() == "old"
+
+
+def test_a_large_model_goes_beside_its_weights_and_no_other_models(trained, tmp_path, monkeypatch):
+    monkeypatch.setattr("tpukit.engines.tensorflow.portable._LARGEST_PROTO", 0)
+    own = shutil.copytree(trained(), tmp_path / "model")
+    before = {file.name: file.read_bytes() for file in own.iterdir()}
+    with pytest.raises(UsageError, match="holds another model"):
+        tpukit.export(trained(), output_dir=own, overwrite_output_dir=True)
+    check_against_pytorch(tpukit.export(own, output_dir=own), own, "classification", own)
+    assert set(storage.list_folder(str(own))) == {*before, "model.onnx", "model.onnx_data"}
+    assert {name: (own / name).read_bytes() for name in before} == before
+
+
+@pytest.mark.slow
+def test_a_saved_model_replaces_onnx_in_a_bucket(trained, bucket):
+    storage.write_bytes(f"{bucket.url}/out/model.onnx", b"old")
+    flags = {"output_dir": f"{bucket.url}/out", "overwrite_output_dir": True}
+    tpukit.export(trained(), format="saved_model", **flags)
+    names = set(storage.details(f"{bucket.url}/out"))
+    assert "model.onnx" not in names
+    assert {"saved_model.pb", "variables/variables.index", "config.json"} < names

@@ -1,0 +1,162 @@
+"""`tpukit.load`: a trained model that stays in memory, and answers whenever it is called."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tpukit import console, engines
+from tpukit.config import Config, Mechanics
+from tpukit.data.chunk import Chunk, Columns
+from tpukit.data.ledger import Ledger
+from tpukit.data.preparing import Request, usable_chunks
+from tpukit.data.readers.chunking import ChunkReader
+from tpukit.data.readers.columns import listed
+from tpukit.data.readers.memory import memory_table
+from tpukit.devices import backends, host
+from tpukit.errors import UsageError
+from tpukit.hub import export
+from tpukit.jobs import answers
+from tpukit.jobs.answers import Answer
+from tpukit.jobs.trained import load_network, settle_task, trained_job
+
+FLAGS = (
+    *("model", "revision", "tokenizer", "task", "labels", "max_seq_length", "doc_stride"),
+    *("may_abstain", "max_answer_length", "text_columns", "feature_names", "keep_columns", "top_k"),
+    *("cache_dir", "backend", "device", "precision"),
+)
+
+
+class Predictor:
+    """A trained model. Call it, from any number of threads, for the answers of `tpukit.predict`.
+
+    One text, a pair of texts, or a dict of one row's values, gives one answer. A list or a Series
+    of those, or a table, gives a list. A pair is a tuple, or two arguments.
+    """
+
+    def __init__(self, config: Config) -> None:
+        for name in sorted(config.given.difference(FLAGS)):
+            raise UsageError(f"tpukit.load does not take {name}. It takes {', '.join(FLAGS)}.")
+        with console.silence():
+            self._job = job = trained_job(config, predicting=True)
+            settle_task(job)
+            answers.check_flags(job.task)
+            engine = engines.connect(_without_compiling(config.mechanics))
+            from tpukit.engines.single import first_device
+            from tpukit.training.answering import Answering
+
+            device, asked = first_device(engine), config.mechanics.precision
+            precision = engine.accelerator.precision if asked == "auto" else asked
+            network = load_network(job, precision, device.scope, device.scope)
+            self._model = Answering(device, network, job.task)
+
+    def __repr__(self) -> str:
+        return f"<tpukit model {self._job.source.location}: {self._job.task.describe()}>"
+
+    def __call__(self, data: Any, second: Any = None, /) -> Any:
+        if second is not None:
+            data = _paired(data, second)
+        if _is_example(data):
+            return self([data])[0]
+        chunks = self._table_chunks(data) if _is_table(data) else self._list_chunks(_items(data))
+        return self._answers(list(chunks))
+
+    def _answers(self, chunks: list[Chunk]) -> list[Answer]:
+        task = self._job.task
+        records = (
+            dict(zip(examples, row, strict=True))
+            for examples in task.encode(chunks, None, Counter())
+            for row in zip(*examples.values(), strict=True)
+        )
+        kept = (
+            {"kept": {name: cells[index] for name, cells in chunk.kept.items()}}
+            for chunk in chunks
+            for index in range(len(chunk))
+        )
+        decoded = answers.decoded(task, self._model.scored(records))
+        return [answers.placed(*each) for each in zip(kept, decoded, strict=True)]
+
+    def _table_chunks(self, table: Any) -> Iterator[Chunk]:
+        source = self._job.find("input_files", table).source
+        assert source is not None
+        return usable_chunks(source, self._job.task, Request(False, labelled=False))[0]
+
+    def _list_chunks(self, items: Sequence[Any]) -> Iterator[Chunk]:
+        """Each item is an example, so nothing is guessed about columns or sentences."""
+        if not items:
+            return
+        if all(isinstance(item, Mapping) for item in items):
+            names = {name: None for item in items for name in item}
+            yield from self._table_chunks({x: [item.get(x) for item in items] for x in names})
+            return
+        task, columns = self._job.task, self._columns(items)
+        table = dataclasses.replace(memory_table(columns), source="the input")
+        ledger, asked = Ledger(task.faults), Columns(tuple(columns), form=task.label_form)
+        yield from filter(None, map(ledger.sift, ChunkReader(()).read(table, asked)))
+        ledger.end_input(table.source)
+
+    def _columns(self, items: Sequence[Any]) -> dict[str, Sequence[Any]]:
+        task = self._job.task
+        several = [isinstance(item, tuple | list | np.ndarray) for item in items]
+        if task.label_form == "tags":  # a list is the words of one text
+            return {"text": items}
+        if any(several) and not (all(several) and all(len(item) == 2 for item in items)):
+            raise UsageError("Give a text for each example, or for each a pair of texts.")
+        if task.label_form == "answers" and not any(several):
+            raise UsageError("Give a question and its context, as a tuple or as two arguments.")
+        notes = export.trained_with(task.spec.config)
+        trained = (notes.get("columns") or {}).get("text")
+        if trained and task.head_class.problem_type and len(trained) != 1 + any(several):
+            wanted = "a pair of texts, as a tuple" if trained[1:] else "one text, or a list of them"
+            raise UsageError(f"The model was trained on {listed(trained)}. Give it {wanted}.")
+        if not any(several):
+            return {"text": items}
+        return dict(zip(("text", "text_pair"), zip(*items, strict=True), strict=True))
+
+
+def _without_compiling(mechanics: Mechanics) -> Mechanics:
+    """TensorFlow can run a graph of any shape on a TPU's host, and not on the TPU."""
+    on_tpu = host.kind_of(mechanics.device, None) == "tpu"
+    if not on_tpu or backends.settle(mechanics) == "jax":
+        return mechanics
+    if mechanics.device == "tpu":
+        raise UsageError("tpukit.load needs JAX for a TPU. With TensorFlow, use tpukit.predict.")
+    return dataclasses.replace(mechanics, device="cpu")
+
+
+def _is_example(data: Any) -> bool:
+    if isinstance(data, Mapping):  # a column of a table is never one text
+        return any(isinstance(value, str) for value in data.values())
+    is_pair = isinstance(data, tuple) and len(data) == 2
+    return isinstance(data, str) or (is_pair and all(isinstance(each, str) for each in data))
+
+
+def _is_table(data: Any) -> bool:
+    return isinstance(data, Mapping) or hasattr(data, "columns") or hasattr(data, "with_format")
+
+
+def _items(data: Any) -> Sequence[Any]:
+    if hasattr(data, "notna"):  # a Series has several ways to say that a value is missing
+        return data.astype(object).where(data.notna(), None).tolist()
+    if isinstance(data, bytes) or not isinstance(data, Sequence | Iterator | np.ndarray):
+        raise UsageError(
+            f"Cannot read examples from a value of type {type(data).__name__}. Give a text, a "
+            "pair, a list or a Series of those, or a table."
+        )
+    return list(data)
+
+
+def _paired(first: Any, second: Any) -> Any:
+    """One text may go with each of many, as a query does with its passages."""
+    if isinstance(first, str) and isinstance(second, str):
+        return first, second
+    sizes, sides = set(), []
+    for side in (first, second):
+        sides.append(side if isinstance(side, str) else _items(side))
+        sizes |= set() if isinstance(side, str) else {len(sides[-1])}
+    if len(sizes) > 1:
+        raise UsageError(f"The two lists must be of one length, not {min(sizes)} and {max(sizes)}.")
+    size = sizes.pop()
+    return list(zip(*([x] * size if isinstance(x, str) else x for x in sides), strict=True))
