@@ -7,8 +7,8 @@ from sklearn import metrics
 def score(encode, truth, guess, classes):
     data = {"text": ["w1"] * len(truth), "label": truth}
     task, records = encode("classification", data, labels=list(range(classes)))
-    outputs = task.output(tf.one_hot(guess, classes), {}).numpy()
-    assert outputs.size == len(guess)  # what goes to the host does not grow with the classes
+    outputs = task.output(tf.one_hot(guess, classes), {"labels": tf.constant(truth)}).numpy()
+    assert outputs.size == 3 * len(guess)  # what goes to the host does not grow with the classes
     return task.metrics(zip(records, outputs, strict=True), records.manifest)
 
 
@@ -16,7 +16,11 @@ def score(encode, truth, guess, classes):
 def test_scores_are_those_of_scikit_learn(encode, classes, drawn):
     truth, noise = np.random.default_rng(0).integers(classes - drawn, classes, (2, 60))
     guess = np.r_[truth[:30], noise[30:]]
-    assert score(encode, truth, guess, classes) == pytest.approx(
+    scores = score(encode, truth, guess, classes)
+    by_class = [each["f1"] for each in scores.pop("findings").by_class().values()]
+    each_f1 = metrics.f1_score(truth, guess, labels=range(classes), average=None, zero_division=0)
+    np.testing.assert_allclose(by_class, each_f1)
+    assert scores == pytest.approx(
         {
             "examples": 60,
             "accuracy": metrics.accuracy_score(truth, guess),

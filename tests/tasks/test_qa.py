@@ -40,7 +40,11 @@ def test_a_long_question_is_cut_and_leaves_room_for_the_context(encode):
 def test_scores_ignore_case_articles_and_punctuation(encode, span, exact_match, f1):
     task, records = encode("qa", question("The good W1 . bad", "good W1", "bad"))
     scores = task.metrics(pointing(records, span), records.manifest)
+    errors = scores.pop("findings").worst
     assert scores == pytest.approx({"examples": 1, "exact_match": exact_match, "f1": f1})
+    assert [each.severity for each in errors] == pytest.approx([] if exact_match else [1 - f1])
+    assert all(each.truth.startswith("an answer of ") for each in errors)
+    assert all(each.guess.startswith("characters ") for each in errors)
 
 
 def answer_of(task, records, span=None):
@@ -97,4 +101,5 @@ def test_an_answer_off_its_offset_is_not_trained_on_but_is_scored(encode, tiny_m
     task, records = encode("qa", data)
     assert [list(record["labels"]) for record in records] == [[4, 4], [-1, -1]]
     scores = task.metrics(pointing(records, (4, 4)), records.manifest)
+    assert scores.pop("findings").wrong == 0
     assert scores == {"examples": 2, "exact_match": 1, "f1": 1}

@@ -1,18 +1,21 @@
 """Knows the files that tpukit writes by their names, so that none is ever taken for data."""
 
 import functools
+import hashlib
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 
 from tpukit import storage
 from tpukit.data.manifest import MANIFEST, SHARD_PREFIX
+from tpukit.errors import UsageError
 from tpukit.hub.export import MODEL_FILES
 from tpukit.hub.tokenizer import TOKENIZER_FILES
 
 RECORD, FLAGS, METRICS = "run.json", "flags.txt", "metrics.jsonl"
 CHECKPOINTS, CURVES = "checkpoints", "tensorboard"
-SCORES_SUFFIX = "_eval_res.json"
+SCORES_SUFFIX, CLASS_SCORES_SUFFIX = "_eval_res.json", "_class_scores.json"
+REPORT, CARD = "report.html", "README.md"  # Others use these names too, so ours are stamped.
 PRODUCTS = (*MODEL_FILES, *TOKENIZER_FILES, CHECKPOINTS, CURVES, METRICS, FLAGS)
 RUN_FILES = frozenset((RECORD, *PRODUCTS))
 CACHE_ENTRY = r"(?:records|passing|downloads)/(?:[0-9a-f]{32}|[0-9a-f]{20})"
@@ -20,8 +23,10 @@ CACHE_ENTRY = r"(?:records|passing|downloads)/(?:[0-9a-f]{32}|[0-9a-f]{20})"
 _PRETRAINED_FILES = frozenset((*MODEL_FILES, *TOKENIZER_FILES))
 _PRETRAINED_MARKS = ("tokenizer_config.json", "model.safetensors")
 _OURS_ANYWHERE = re.compile(
-    rf"(^|/)({CACHE_ENTRY}(/|\.lock$|$)|skipped_\w*rows\.jsonl$)|{re.escape(SCORES_SUFFIX)}$"
+    rf"(^|/)({CACHE_ENTRY}(/|\.lock$|$)|skipped_\w*rows\.jsonl$)"
+    rf"|({re.escape(SCORES_SUFFIX)}|{re.escape(CLASS_SCORES_SUFFIX)})$"
 )
+_STAMP = b"<!-- Written by tpukit, which replaces this file unless it has been edited: "
 
 
 def has_finished(folder: str) -> bool | None:
@@ -39,6 +44,35 @@ def has_finished(folder: str) -> bool | None:
 
 def is_shard(name: str) -> bool:
     return name.startswith(SHARD_PREFIX) and name.endswith(".tfrecord")
+
+
+def is_page_name(name: str) -> bool:
+    return name in (REPORT, CARD) or name.endswith(f"_{REPORT}")
+
+
+def stamped(page: str) -> bytes:
+    """HTML or Markdown, with a last line by which `may_replace` knows it."""
+    return _with_stamp(f"{page}\n".encode(errors="replace"))
+
+
+def may_replace(path: str) -> bool:
+    """Whether there is nothing at `path`, or a page that is as tpukit wrote it."""
+    if not storage.exists(path):
+        return True
+    content = _content(path)
+    return content == _with_stamp(content.rpartition(_STAMP)[0])
+
+
+def _with_stamp(page: bytes) -> bytes:
+    return page + _STAMP + f"{hashlib.sha256(page).hexdigest()[:16]} -->\n".encode()
+
+
+def _content(path: str) -> bytes:
+    """Nothing for a folder, or for a file that cannot be read: neither is tpukit's."""
+    try:
+        return storage.read_bytes(path)
+    except UsageError:
+        return b""
 
 
 def matches(pattern: str) -> list[str]:
@@ -78,6 +112,8 @@ class _Ours:
         )
 
     def _wrote(self, folder: str, name: str) -> bool:
+        if is_page_name(name):
+            return _STAMP in _content(storage.join(folder, name))
         if name == MANIFEST:
             return any(map(is_shard, self._names(folder)))
         if name in _PRETRAINED_FILES and set(self._names(folder)).intersection(_PRETRAINED_MARKS):

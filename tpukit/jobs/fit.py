@@ -13,7 +13,9 @@ from tpukit.engines.base import Engine
 from tpukit.errors import OutOfMemoryError, UsageError
 from tpukit.hub import weights
 from tpukit.hub.export import export, write_model
+from tpukit.jobs.held_out import VALIDATION, HeldOut
 from tpukit.jobs.job import Job
+from tpukit.jobs.report import Outcome, of_run, replaceable
 from tpukit.models.network import Network
 from tpukit.planner import report
 from tpukit.planner.search import MECHANICS, Candidate, Planner
@@ -33,7 +35,7 @@ def fit(
     job: Job,
     engine: Engine,
     records: Records,
-    test: Records | None,
+    held_out: Sequence[HeldOut],
     folder: RunFolder,
     identity: Identity,
     resuming: bool,
@@ -61,7 +63,7 @@ def fit(
         layout = job.planner(data.manifest, engine.accelerator).for_inference()
         return Inference(engine, updater.network, task, layout, data)
 
-    validation = inference(test) if test else None
+    validation = inference(held_out[0].records) if held_out else None
     notes = job.notes(records.manifest)
     _let_callbacks_save(job, updater.network, notes)
     per_epoch = config.maths.steps_per_epoch(records.examples)
@@ -74,17 +76,26 @@ def fit(
         folder.checkpoints,
         validation,
         callbacks,
-        sources=[records, test] if test else [records],
+        sources=[records, *(each.records for each in held_out)],
+        validates_each_epoch=any(each.role == VALIDATION for each in held_out),
     )
     with cache.unchanged(*loop.sources):
         scores = loop.run()
+        outcomes = [Outcome(held_out[0], scores, validation.findings)] if validation else []
+        for each in held_out[1:]:
+            test = inference(each.records)
+            outcomes.append(Outcome(each, test.evaluate(), test.findings))
 
+    scores = _all_scores(outcomes)
     results = {"steps": history.step, "train_loss": history.lines[-1]["loss"], **scores}
     if engine.is_chief:
-        if scores:
-            say(f"Scores     {describe_scores(scores)}")
-        with folder.finishing(identity, results, scores) as staged:
+        for data, own, _ in outcomes:
+            say(
+                f"{'Validation' if data.role == VALIDATION else 'Scores':10} {describe_scores(own)}"
+            )
+        with folder.finishing(identity, results, scores, replaceable(config.output)) as staged:
             write_model(staged, updater.network, _tokenizer(job), task.head_config(), notes)
+            of_run(job, staged, records, history, outcomes)
         say(f"Saved      {folder.path}")
     if validation is None and task.head.takes_labels:
         validation = inference(dataclasses.replace(records, limit=_GLANCE))
@@ -93,6 +104,15 @@ def fit(
         validation.warn_if_constant()
     engine.from_each_process(0)  # a process that left early would take the others down
     return results
+
+
+def _all_scores(outcomes: Sequence[Outcome]) -> dict[str, float]:
+    """Those of the last set under their own names, and those of validation under its name."""
+    scores = dict(outcomes[-1].scores) if outcomes else {}
+    for data, own, _ in outcomes:
+        if data.role == VALIDATION:
+            scores.update({f"{VALIDATION}_{name}": score for name, score in own.items()})
+    return scores
 
 
 def _choose(planner: Planner) -> Candidate:

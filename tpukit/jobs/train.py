@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tpukit import storage
@@ -14,10 +14,10 @@ from tpukit.data.run_files import RUN_FILES
 from tpukit.devices import backends
 from tpukit.errors import BusyError, UsageError
 from tpukit.hub import layouts, weights
-from tpukit.jobs import device
+from tpukit.jobs import device, report
+from tpukit.jobs.held_out import INPUT_FLAGS, TEST, VALIDATION, HeldOut, find_inputs
 from tpukit.jobs.job import Input, Job
 from tpukit.jobs.overlap import protect_inputs
-from tpukit.runs.results import scores_name
 from tpukit.runs.run_folder import Identity, RunFolder, check_is_result
 
 if TYPE_CHECKING:
@@ -25,18 +25,29 @@ if TYPE_CHECKING:
 
 
 def train(
-    config: Config, train_data: Any = None, test_data: Any = None, callbacks: Sequence[Any] = ()
+    config: Config,
+    train_data: Any = None,
+    test_data: Any = None,
+    callbacks: Sequence[Any] = (),
+    validation_data: Any = None,
 ) -> dict[str, Any]:
-    """Returns `steps`, `train_loss` and, if there is test data, the scores on it."""
+    """Returns `steps`, `train_loss` and the scores on the test data, or else the validation data.
+
+    The validation scores are also there as `validation_loss` and so on.
+    """
     output_dir = config.require("output_dir")
     backends.settle(config.mechanics)  # before a reader can import Keras
     job = Job(config)
-    has_test = test_data is not None or config.data.test_files is not None
-    _check_flags(job, has_test)
-    train_input = job.find("train_files", train_data)
-    test_input = job.find("test_files", test_data, "validation") if has_test else None
-    written = [*RUN_FILES, scores_name(config.output.run_name)]
-    protect_inputs(config, ["train_files", "test_files"], "output_dir", written)
+    _check_flags(job)
+    train_input, to_score = find_inputs(job, train_data, validation_data, test_data)
+    if (config.output.best_metric or config.output.eval_steps) and not to_score:
+        raise UsageError(
+            "Evaluating during training, or keeping a best model, needs --test_files, "
+            "--validation_files or --validation_split."
+        )
+    protect_inputs(
+        config, INPUT_FLAGS, "output_dir", [*RUN_FILES, *report.replaceable(config.output)]
+    )
     RunFolder(output_dir, config.output)  # one that holds someone else's files is refused at once
     storage.check_writable(output_dir)
     if not config.model.from_scratch:
@@ -45,7 +56,7 @@ def train(
     engine = device.connect(config)
     with _holding(output_dir, engine), job.cache:
         job.cache.run = output_dir
-        return _run(job, engine, train_input, test_input, callbacks)
+        return _run(job, engine, train_input, to_score, callbacks)
 
 
 @contextlib.contextmanager
@@ -63,7 +74,7 @@ def _run(
     job: Job,
     engine: "Engine",
     train_input: Input,
-    test_input: Input | None,
+    to_score: Mapping[str, Input],
     callbacks: Sequence[Any],
 ) -> dict[str, Any]:
     config = job.config
@@ -71,38 +82,41 @@ def _run(
     job.task.check_flags()
     records = job.records(train_input, Request(shuffled=True, labelled=True), engine.is_pod)
     job.task = job.task.settled(records.manifest)
-    test = None
-    if test_input:
-        test = _test_records(job, test_input, folder, engine.is_pod)
-        job.task.targets(test.manifest)  # a label that does not match fails now, not after training
+    held_out = [_held_out(job, *each, folder, engine.is_pod) for each in to_score.items()]
 
-    identity = _identity(job, records, test)
+    identity = _identity(job, records, held_out)
     resuming = folder.continues(identity)
     if resuming and (results := folder.results(identity)) is not None:
         say(f"This run has already finished, after {count(results['steps'], 'update')}.")
         return results
     job.task = job.task.having_studied(folder.studied if resuming else job.task.study(records))
     identity = dataclasses.replace(identity, studied=job.task.studied)
+    held_out = [each.compared_with(job.task, train_input.source, records) for each in held_out]
+    for each in held_out:
+        assert each.overlap is not None
+        say(f"Overlap    {each.overlap.describe(each.role)}")
 
     from tpukit.jobs import fit
 
-    return fit.fit(job, engine, records, test, folder, identity, resuming, callbacks)
+    return fit.fit(job, engine, records, held_out, folder, identity, resuming, callbacks)
 
 
-def _test_records(job: Job, found: Input, folder: RunFolder, on_pod: bool) -> Records:
+def _held_out(job: Job, role: str, found: Input, folder: RunFolder, on_pod: bool) -> HeldOut:
     request = Request(shuffled=False, labelled=True, limit=job.config.data.max_eval_samples)
-    test = job.records(found, request, on_pod)
-    if request.limit and folder.compared_on not in (None, test.manifest.digest):
+    fingerprint = found.source.fingerprint() if found.source else None
+    records = job.records(found, request, on_pod)
+    if role == TEST and request.limit and folder.compared_on not in (None, records.manifest.digest):
         # A run that 0.1.0 began picks its best model by the first examples, and must go on so.
-        first = job.records(found, dataclasses.replace(request, spread=False), on_pod)
-        return first if first.manifest.digest == folder.compared_on else test
-    return test
+        from_start = dataclasses.replace(request, spread=False)
+        first = job.records(found, from_start, on_pod)
+        if first.manifest.digest == folder.compared_on:
+            request, records = from_start, first
+    job.task.targets(records.manifest)  # a label that does not match fails now, not after training
+    return HeldOut(role, found.source, request, records, fingerprint)
 
 
-def _check_flags(job: Job, has_test: bool) -> None:
+def _check_flags(job: Job) -> None:
     output, model = job.config.output, job.source.location
-    if (output.best_metric or output.eval_steps) and not has_test:
-        raise UsageError("Evaluating during training, or keeping a best model, needs --test_files.")
     metrics = ("loss", *job.task_class.metric_names)
     if output.best_metric not in (None, *metrics):
         raise UsageError(
@@ -114,7 +128,7 @@ def _check_flags(job: Job, has_test: bool) -> None:
     check_is_result(model)
 
 
-def _identity(job: Job, records: Records, test: Records | None) -> Identity:
+def _identity(job: Job, records: Records, held_out: Sequence[HeldOut]) -> Identity:
     config, task, output = job.config, job.task, job.config.output
     maths = dataclasses.asdict(config.maths)
     del maths["num_train_epochs"], maths["max_steps"]  # a run may be made longer
@@ -133,12 +147,16 @@ def _identity(job: Job, records: Records, test: Records | None) -> Identity:
         tokenizer=records.manifest.settings["tokenizer"],
         max_seq_length=records.manifest.settings["max_seq_length"],
         train_files=records.manifest.digest,
+        validation_split=config.data.validation_split,
         metric_for_best_model=config.output.best_metric,
     )
-    if test and config.output.best_metric:  # scores on other data would not be comparable
-        maths["test_files"] = test.manifest.digest
+    if held_out and config.output.best_metric:  # scores on other data would not be comparable
+        maths[f"{held_out[0].role}_files"] = held_out[0].records.manifest.digest
+    scored = [x for each in held_out for x in (each.records.manifest.digest, each.records.examples)]
+    if held_out and held_out[0].role == VALIDATION:
+        scored.append(VALIDATION)
     ending = {
-        "test": test and digest([test.manifest.digest, test.examples]),
+        "test": digest(scored) if scored else None,
         "run_name": output.run_name,
         "load_best_model_at_end": output.load_best_model_at_end,
         "early_stopping_patience": output.early_stopping_patience,

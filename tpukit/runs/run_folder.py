@@ -7,7 +7,7 @@ another also notes that one's record, as `replaces`, which counts until this one
 import contextlib
 import dataclasses
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tpukit import storage
@@ -15,11 +15,12 @@ from tpukit.config import OutputOptions
 from tpukit.data.run_files import CHECKPOINTS, FLAGS, PRODUCTS, RECORD, has_finished
 from tpukit.errors import UsageError
 from tpukit.hub.export import MODEL_FILES, replacing_model
-from tpukit.runs.results import scores_name, write_scores
+from tpukit.runs.results import write_scores
 from tpukit.runs.store import CheckpointStore
 
 FORMAT_VERSION = 2
 _ELSEWHERE = "Choose another --output_dir, or add --overwrite_output_dir to replace it."
+_VALIDATION = ("validation_files", "validation_split")
 _READ_OTHERWISE = (
     "tpukit 0.1.0 began it, and read some labels and empty texts in another way. If the data is "
     "as it was, finish the run with 0.1.0; or keep its flags, and give as --train_files the folder "
@@ -75,7 +76,8 @@ class RunFolder:
             return not changes and not record["finished"]
         if changes:
             same_data = all(before.get(k) == now.get(k) for k in ("train_files", "test_files"))
-            advice = _READ_OTHERWISE * (record["format"] == 1 and not same_data) + _ELSEWHERE
+            may_be_release = record["format"] == 1 and not any(now.get(k) for k in _VALIDATION)
+            advice = _READ_OTHERWISE * (may_be_release and not same_data) + _ELSEWHERE
             raise UsageError(f"{self.path} holds another run: {'; '.join(changes)}. {advice}")
         return True
 
@@ -112,14 +114,20 @@ class RunFolder:
 
     @contextlib.contextmanager
     def finishing(
-        self, identity: Identity, results: Mapping[str, Any], scores: Mapping[str, float]
+        self,
+        identity: Identity,
+        results: Mapping[str, Any],
+        scores: Mapping[str, float],
+        outdated: Sequence[str],
     ) -> Iterator[str]:
-        """Yields a folder for the model, which arrives with its scores and run.json, or none do."""
-        run_name = identity.ending["run_name"]
-        with replacing_model(self.path, outdated=[scores_name(run_name)]) as staged:
+        """Yields a folder for the model, which arrives with its scores and run.json, or none do.
+
+        The files named in `outdated` describe an earlier model, and go with it.
+        """
+        with replacing_model(self.path, outdated=outdated) as staged:
             yield staged
             if scores:
-                write_scores(staged, run_name, scores)
+                write_scores(staged, identity.ending["run_name"], scores)
             self._write_record(staged, identity, finished=True, results=results)
 
     def _has_checkpoints(self, record: Mapping[str, Any]) -> bool:
@@ -177,6 +185,8 @@ def read_record(folder: str, replaceable: bool = False) -> dict[str, Any] | None
 
 
 def _change(name: str, before: Any, now: Any) -> str:
-    if name in ("train_files", "test_files", "tokenizer", "model_content"):  # only a hash is known
+    if name.endswith("_files") and None in (before, now):
+        return f"--{name} {'did not pick' if before is None else 'no longer picks'} the best model"
+    if name.endswith("_files") or name in ("tokenizer", "model_content"):  # only a hash is known
         return f"the content of --{name.removesuffix('_content')} has changed"
     return f"--{name} was {before}, and now is {now}"

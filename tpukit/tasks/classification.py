@@ -17,8 +17,10 @@ from tpukit.data.manifest import Manifest
 from tpukit.data.shards import Examples
 from tpukit.errors import UsageError
 from tpukit.models import heads, ops
+from tpukit.models.heads.base import cross_entropy
 from tpukit.models.ops import Tensor, Tensors
 from tpukit.tasks.base import Scored, TaskWithClasses, first_tokens
+from tpukit.tasks.findings import Findings, Mistake
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -70,29 +72,37 @@ class Classification(TaskWithClasses):
         return targets
 
     def output(self, logits: Tensor, rows: Tensors) -> Tensor:
-        """Scores need only the likeliest class, and there may be very many."""
+        """To score, the likeliest class, its probability and the loss: there may be very many."""
         if self.predicting:
             return logits
         likeliest = ops.cast(ops.argmax(logits, -1), "float32")
-        return (likeliest + 0 * ops.sum(logits, -1))[..., None]  # NaN if any logit is
+        likeliest += 0 * ops.sum(logits, -1)  # NaN if any logit is
+        probability = ops.max(ops.softmax(logits), -1)
+        return ops.stack([likeliest, probability, cross_entropy(logits, rows["labels"])], -1)
 
     def metrics(self, scored: Scored, manifest: Manifest) -> dict[str, Any]:
         """`f1` is that of class 1 where there are two, or else the mean over those that occur.
 
         `matthews` is Gorodkin's (2004). None of them needs the square matrix of confusions.
         """
-        table = self.lookup_table(manifest)
+        table, findings = self.lookup_table(manifest), Findings("class", self.classes)
         true, guessed, right = np.zeros((3, len(self.classes)))
-        for record, likeliest in scored:
-            truth, guess = table[record["labels"][0]], int(likeliest.item())
+        for index, (record, output) in enumerate(scored):
+            likeliest, probability, loss = output.ravel().tolist()
+            truth, guess = table[record["labels"][0]], int(likeliest)
             true[truth] += 1
             guessed[guess] += 1
             right[truth] += truth == guess
+            names = self.classes[truth], self.classes[guess]
+            findings.add_class(*names)
+            if truth != guess:
+                findings.add_mistake(Mistake(index, loss, *names, probability))
         total = true.sum()
         f1 = 2 * right / np.maximum(true + guessed, 1)
         spread = math.sqrt((total**2 - true @ true) * (total**2 - guessed @ guessed))
         scores: dict[str, Any] = {
             "examples": int(total),
+            "findings": findings,
             "accuracy": float(right.sum() / total),
             "f1": float(f1[1] if len(self.classes) == 2 else f1[true + guessed > 0].mean()),
             "matthews": float((right.sum() * total - true @ guessed) / spread) if spread else 0.0,

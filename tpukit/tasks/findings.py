@@ -41,8 +41,8 @@ class Findings:
     """
 
     def __init__(self, unit: str = "class", classes: Sequence[str] = ()) -> None:
-        self.unit = unit
-        self.true, self.guessed, self.right = (Counter(dict.fromkeys(classes, 0)) for _ in range(3))
+        self.unit, self._classes = unit, classes
+        self.true, self.guessed, self.right = (Counter[str]() for _ in range(3))
         self.confusions: Counter[tuple[str, str]] = Counter()  # by truth and guess
         self.wrong = 0  # inputs
         self._worst: list[tuple[float, int, Mistake]] = []
@@ -55,12 +55,12 @@ class Findings:
         else:
             self.confusions[truth, guess] += 1
 
-    def add_sets(self, truth: set[str], guess: set[str]) -> None:
+    def add_sets(self, truth: Collection[str], guess: Collection[str]) -> None:
         """Only a lone miss beside a lone extra shows what was taken for what."""
         self.true.update(truth)
         self.guessed.update(guess)
-        self.right.update(truth & guess)
-        missed, extra = truth - guess, guess - truth
+        self.right.update({*truth} & {*guess})
+        missed, extra = {*truth} - {*guess}, {*guess} - {*truth}
         if len(missed) == len(extra) == 1:
             self.confusions[missed.pop(), extra.pop()] += 1
 
@@ -76,7 +76,8 @@ class Findings:
             return
         truths, guesses = ({each[1:]: each[0] for each in side} for side in (missed, extra))
         self.confusions.update(
-            (truths.get(span, NOTHING), guesses.get(span, NOTHING)) for span in {*truths, *guesses}
+            (truths.get(span, NOTHING), guesses.get(span, NOTHING))
+            for span in sorted({*truths, *guesses})
         )
         quoted = (_listed(missed, words), _listed(extra, words)) if words else None
         severity = len(missed) + len(extra)
@@ -101,7 +102,10 @@ class Findings:
                 "support": self.true[name],
                 "predicted": self.guessed[name],
             }
-            for name in {**self.true, **self.guessed}
+            for name in {
+                **dict.fromkeys(self._classes),
+                **dict.fromkeys(sorted(self.true | self.guessed)),
+            }
         }
 
 

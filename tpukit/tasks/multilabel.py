@@ -15,6 +15,7 @@ from tpukit.data.manifest import Manifest
 from tpukit.data.shards import Examples
 from tpukit.models import heads
 from tpukit.tasks.base import Scored, TaskWithClasses, f1_score, first_tokens
+from tpukit.tasks.findings import NOTHING, Findings, Mistake
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -60,15 +61,23 @@ class Multilabel(TaskWithClasses):
         table, tally = self.lookup_table(manifest), Counter[str]()
         truths: set[frozenset[int]] = set()
         guesses: set[frozenset[int]] = set()
-        for record, (logits,) in scored:
+        findings = Findings("class", self.classes)
+        for index, (record, (logits,)) in enumerate(scored):
             truth, guess = {table[i] for i in record["labels"]}, set(np.flatnonzero(logits > 0))
             tally.update(examples=1, exact=truth == guess)
             tally.update(right=len(truth & guess), true=len(truth), guessed=len(guess))
+            named = [[self.classes[each] for each in sorted(side)] for side in (truth, guess)]
+            findings.add_sets(*named)
+            if truth != guess:
+                severity = float(np.abs(logits[list(truth ^ guess)]).sum())
+                true, guessed = (", ".join(side) or NOTHING for side in named)
+                findings.add_mistake(Mistake(index, severity, true, guessed))
             for distinct, classes in ((truths, truth), (guesses, guess)):
                 if len(distinct) < 2:
                     distinct.add(frozenset(classes))
         scores: dict[str, Any] = {
             "examples": tally["examples"],
+            "findings": findings,
             "accuracy": tally["exact"] / tally["examples"],
             "f1": f1_score(tally["right"], tally["true"], tally["guessed"]),
         }

@@ -24,6 +24,7 @@ from tpukit.errors import UsageError
 from tpukit.models import heads
 from tpukit.tasks import windows
 from tpukit.tasks.base import Scored, Task, f1_score
+from tpukit.tasks.findings import NOTHING, Findings, Mistake
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -186,19 +187,24 @@ class QuestionAnswering(Task):
 
         return targets
 
-    def metrics(self, scored: Scored, manifest: Manifest) -> dict[str, float]:
+    def metrics(self, scored: Scored, manifest: Manifest) -> dict[str, Any]:
         """As SQuAD's own script computes them: the best match with any of the true answers."""
         if manifest.counts.get("unanswerable") and not self.may_abstain:
             say("Some questions have no answer. To let the model say so, add --may_abstain.")
-        questions, exact, f1 = 0, 0.0, 0.0
+        questions, exact, f1, findings = 0, 0.0, 0.0, Findings()
         for group in windows.by_input(scored):
             about = json.loads(group[0][0]["question"][0])
-            guess = _words(self._best_span(group, about["context"])["prediction"])
+            span = self._best_span(group, about["context"])
+            guess = _words(span["prediction"])
             truths = list(filter(None, map(_words, about["answers"]))) or [[]]
+            overlap = max(_overlap(guess, truth) for truth in truths)
+            if guess not in truths:
+                findings.add_mistake(_mistake(questions, overlap, about["answers"], span))
             questions += 1
             exact += guess in truths
-            f1 += max(_overlap(guess, truth) for truth in truths)
-        return {"examples": questions, "exact_match": exact / questions, "f1": f1 / questions}
+            f1 += overlap
+        scores = {"exact_match": exact / questions, "f1": f1 / questions}
+        return {"examples": questions, **scores, "findings": findings}
 
     def decode(self, scored: Scored) -> Iterator[dict[str, Any]]:
         for group in windows.by_input(scored):
@@ -223,6 +229,13 @@ class QuestionAnswering(Task):
         ((start, end),) = characters.whole(context, np.array([[start, end]])).tolist()
         start, end = _stripped(start, context[start:end])
         return {"prediction": context[start:end], "start": start, "end": end}
+
+
+def _mistake(index: int, overlap: float, answers: list[str], span: dict[str, Any]) -> Mistake:
+    truth = f"an answer of {count(len(answers[0]), 'character')}" if answers else NOTHING
+    guess = f"characters {span['start']} to {span['end']}" if span["prediction"] else NOTHING
+    quoted = " | ".join(dict.fromkeys(answers)) or NOTHING, span["prediction"] or NOTHING
+    return Mistake(index, 1 - overlap, truth, guess, quoted=quoted)
 
 
 def _located(answers: Sequence[tuple[int, str]], context: str) -> tuple[int, int] | None:

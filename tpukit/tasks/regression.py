@@ -21,6 +21,7 @@ from tpukit.data.shards import Examples
 from tpukit.models import heads
 from tpukit.models.heads.scale import CONFIG_KEY, TargetScale
 from tpukit.tasks.base import Scored, Task, first_tokens
+from tpukit.tasks.findings import Findings, Mistake
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -95,10 +96,15 @@ class Regression(Task):
         from scipy import stats
 
         truth, guess = array.array("d"), array.array("d")
-        for record, logits in scored:
-            truth.append(record["labels"][0])
-            guess.append(logits.item())
-        scores: dict[str, Any] = {"examples": len(truth)}
+        findings = Findings()
+        for index, (record, logits) in enumerate(scored):
+            truth.append(true := record["labels"][0])
+            guess.append(guessed := logits.item())
+            if true != guessed:
+                findings.add_mistake(
+                    Mistake(index, abs(guessed - true), f"{true:g}", f"{guessed:g}")
+                )
+        scores: dict[str, Any] = {"examples": len(truth), "findings": findings}
         for name, measure in (("pearson", stats.pearsonr), ("spearman", stats.spearmanr)):
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")

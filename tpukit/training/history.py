@@ -5,6 +5,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+LOWER_IS_BETTER = ("loss", "perplexity", "rmse", "mae")
+
 
 @dataclasses.dataclass
 class History:
@@ -43,7 +45,7 @@ class History:
         return line
 
     def compare(self, metric: str, score: float) -> None:
-        sign = -1 if metric in ("loss", "perplexity", "rmse", "mae") else 1
+        sign = -1 if metric in LOWER_IS_BETTER else 1
         if self.best_score is None or sign * score > sign * self.best_score:
             self.best_step, self.best_score, self.evaluations_since_best = self.step, score, 0
         else:

@@ -37,6 +37,7 @@ class Loop:
     validation: Inference | None
     callbacks: Sequence[keras.callbacks.Callback] = ()
     sources: Sequence[Records] = ()  # all that the run reads
+    validates_each_epoch: bool = False  # even if neither a best nor a callback needs it
 
     def __post_init__(self) -> None:
         self._engine, self._network = self.updater.engine, self.updater.network
@@ -47,7 +48,8 @@ class Loop:
         self._seconds_per_update = float("inf")
         self._scores: dict[str, float] = {}
         output = self.config.output
-        by_epoch = self.steps_per_epoch if output.best_metric or self.callbacks else None
+        is_wanted = self.validates_each_epoch or output.best_metric or self.callbacks
+        by_epoch = self.steps_per_epoch if is_wanted else None
         self._eval_steps = (output.eval_steps or by_epoch) if self.validation else None
         self._hooks = keras.callbacks.CallbackList(
             list(self.callbacks),

@@ -1,0 +1,1 @@
+"""What a person reads about a model: report.html, and the model card."""
