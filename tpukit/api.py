@@ -14,16 +14,21 @@ if TYPE_CHECKING:
 
 
 def train(
-    *, train_data: Any = None, test_data: Any = None, callbacks: Sequence[Any] = (), **flags: Any
+    *,
+    train_data: Any = None,
+    validation_data: Any = None,
+    test_data: Any = None,
+    callbacks: Sequence[Any] = (),
+    **flags: Any,
 ) -> dict[str, Any]:
-    """Trains or resumes. Returns `steps`, `train_loss` and the scores on any test data."""
+    """Trains or resumes. Returns `steps`, `train_loss` and the scores on any held-out data."""
     from tpukit.jobs.train import train
 
     if callbacks:
         from tpukit.keras_fit.keras_model import SavesAsPretrained
 
         callbacks = [SavesAsPretrained(), *callbacks]
-    return train(Config.from_options(**flags), train_data, test_data, callbacks)
+    return train(Config.from_options(**flags), train_data, test_data, callbacks, validation_data)
 
 
 def evaluate(*, test_data: Any = None, data: Any = None, **flags: Any) -> dict[str, float]:

@@ -23,7 +23,7 @@ CACHE_ENTRY = r"(?:records|passing|downloads)/(?:[0-9a-f]{32}|[0-9a-f]{20})"
 _PRETRAINED_FILES = frozenset((*MODEL_FILES, *TOKENIZER_FILES))
 _PRETRAINED_MARKS = ("tokenizer_config.json", "model.safetensors")
 _OURS_ANYWHERE = re.compile(
-    rf"(^|/)({CACHE_ENTRY}(/|\.lock$|$)|skipped_\w*rows\.jsonl$)"
+    rf"(^|/)({CACHE_ENTRY}(/|\.lock$|$)|jax-programs(/|$)|skipped_\w*rows\.jsonl$)"
     rf"|({re.escape(SCORES_SUFFIX)}|{re.escape(CLASS_SCORES_SUFFIX)})$"
 )
 _STAMP = b"<!-- Written by tpukit, which replaces this file unless it has been edited: "

@@ -9,12 +9,12 @@ from tpukit.console import say
 from tpukit.data import cache
 from tpukit.data.preparing import Request
 from tpukit.errors import UsageError
-from tpukit.jobs import answer_files, answers, device
+from tpukit.jobs import answer_files, answers, device, held_out, report
 from tpukit.jobs.answers import Answer
 from tpukit.jobs.job import Input, Job
 from tpukit.jobs.overlap import protect_inputs
 from tpukit.jobs.trained import load_network, settle_task, trained_job
-from tpukit.runs.results import scores_name, write_scores
+from tpukit.runs.results import write_scores
 
 if TYPE_CHECKING:
     from tpukit.training.inference import Inference
@@ -22,10 +22,10 @@ if TYPE_CHECKING:
 
 def evaluate(config: Config, data: Any = None) -> dict[str, float]:
     job = trained_job(config)
-    found = job.find("test_files", data, "validation")
+    found = held_out.find_to_evaluate(job, data)
     output = config.output
     if output.output_dir:
-        protect_inputs(config, ["test_files"], "output_dir", [scores_name(output.run_name)])
+        protect_inputs(config, held_out.INPUT_FLAGS, "output_dir", report.replaceable(output))
         storage.check_writable(output.output_dir)
     with job.cache:
         request = Request(False, labelled=True, limit=config.data.max_eval_samples)
@@ -34,6 +34,7 @@ def evaluate(config: Config, data: Any = None) -> dict[str, float]:
             scores = inference.evaluate()
     if output.output_dir and inference.step.engine.is_chief:
         write_scores(output.output_dir, output.run_name, scores)
+        report.of_evaluation(job, found, request, inference, scores)
     return scores
 
 
