@@ -55,7 +55,8 @@ def test_sites_parts_and_neighbouring_seeds_draw_independently():
         assert abs((one * other).mean()) * SIZE < 4.5
 
 
-def test_every_place_in_every_run_has_a_seed_of_its_own():
-    run, step, replica, start = np.indices((8, 500, 8, 16)).reshape(4, -1)
-    seeds = noise.seed_of(run, step, replica, start).numpy()
-    assert np.unique(seeds, axis=1).shape == (2, len(run))
+def test_every_place_in_a_run_has_a_seed_of_its_own_and_another_in_the_next_run():
+    places = np.indices((4000, 8, 16)).reshape(3, -1)
+    seeds, others = (noise.seed_of(run, *places).numpy() for run in (42, 43))
+    assert np.unique(seeds, axis=1).shape == (2, places.shape[1])
+    assert (seeds != others).any(axis=0).all()

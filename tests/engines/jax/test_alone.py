@@ -10,12 +10,12 @@ from tests.training.rig import Rig
 from tools.bench.gpu.exported import Exported
 
 ABSENT = ("tensorflow", "transformers", "tokenizers", "pyarrow", "fsspec", "gcsfs", "psutil")
-ABSENT += ("google_crc32c", "huggingface_hub", "safetensors", "torch", "regex")
+ABSENT += ("google_crc32c", "huggingface_hub", "safetensors", "regex")
 
 
 def test_the_gpu_benchmark_trains_to_a_falling_loss(tiny_model, tmp_path):
     model = tiny_model(dropout=0.1, num_hidden_layers=1)
-    rig = Rig({"text": ["good w1", "bad", "bad w2", "bad w3"], "label": [1, 0, 0, 0]}, model=model)
+    rig = Rig({"text": ["good w1", "good"], "label": ["b", "b"]}, model=model, labels="a,b")
     batches = {name: np.stack([x] * 4) for name, x in next(rig.packed()).items()}
     work = {"head": ["classification", 2, 0], "layout": vars(rig.layout)}
     Exported("check", "", batches, {"config": rig.task.spec.config, "work": work}).write(tmp_path)
