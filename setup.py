@@ -6,6 +6,7 @@ from setuptools import find_packages, setup
 # names one, and a bare install leaves the TensorFlow of Colab or Kaggle alone.
 TENSORFLOW = "2.19.1"
 TFDS = ["tensorflow-datasets>=4.9.7", "tensorflow-metadata<1.17.2", "importlib_resources"]
+ONNX = ["onnx>=1.17", "onnxruntime>=1.20", "tf2onnx>=1.17"]  # tf2onnx 1.16 pins protobuf 3
 JAX = ">=0.6.2"  # the newest for Python 3.10
 JAX_CACHE = ["etils[epath]", "filelock"]  # with which JAX keeps what it has compiled
 
@@ -44,6 +45,7 @@ setup(
         "ml_dtypes>=0.4",
         "numpy>=1.26,<2.6",  # TensorFlow 2.22 allows 2.6, and cannot be imported with it
         "openpyxl>=3.1",
+        "packaging>=22",
         "protobuf>=4.25",
         "psutil>=5.9",
         "pyarrow>=15",
@@ -62,8 +64,10 @@ setup(
         "jax": [f"jax{JAX}", *BESIDE_JAX],
         "jax-gpu": [f"jax[cuda12]{JAX}", *BESIDE_JAX],
         "jax-tpu": [f"jax[tpu]{JAX}", *BESIDE_JAX],
+        "onnx": ONNX,
         "tfds": TFDS,
         "dev": [
+            *ONNX,
             *TFDS,
             f"jax{JAX}",
             *JAX_CACHE,
