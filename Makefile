@@ -1,46 +1,81 @@
 # Every target sets up what it needs. Python 3.10 to 3.12 is the only thing to have beforehand.
 PYTHON ?= python3
 LEGACY_PYTHON ?= python3.10
+WHEEL_PYTHON ?= python3.13
 BIN := .venv/bin
+LEGACY_BIN := .venv-legacy/bin
+INSTALL := pip install --quiet $(INSTALL_FLAGS)
+PARALLEL := --numprocesses=2 --dist=loadfile --no-loadscope-reorder
+# The TPU build lies apart, as it would overwrite the other. It exists for Linux on x86-64 only.
+UNLESS_NO_TPU_BUILD := [ "$$(uname -sm)" != "Linux x86_64" ] ||
 TPU_BUILD := --no-deps --upgrade tensorflow-tpu==2.19.1
 
-.PHONY: demo test test-slow test-legacy lint
+TRAIN := tpukit train --flagfile=configs/demo.flags --overwrite_output_dir --device=cpu
+EVALUATE := tpukit evaluate --model=runs/demo --test_files=demo/test.tsv --device=cpu
+PREDICT := tpukit predict --model=runs/demo --input_files=demo/new.txt --device=cpu
+
+.PHONY: demo test test-tensorflow test-jax test-legacy test-slow test-wheel lint
 
 demo: .venv/.installed
-	$(BIN)/tpukit train --flagfile=configs/demo.flags --overwrite_output_dir
-	$(BIN)/tpukit evaluate --model=runs/demo --test_files=demo/test.tsv
-	$(BIN)/tpukit predict --model=runs/demo --input_files=demo/new.txt
+	$(BIN)/$(TRAIN)
+	$(BIN)/$(EVALUATE)
+	$(BIN)/$(PREDICT)
 
-test: .venv/.dev
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+test: test-tensorflow test-jax
 
-# Full-size models from the Hub, against PyTorch.
-test-slow: .venv/.dev
-	$(BIN)/pytest -m slow
+test-tensorflow test-jax: test-%: .venv/.dev
+	KERAS_BACKEND=$* $(BIN)/pytest $(PARALLEL)
 
-# Scripts that use tf_keras and the TensorFlow models of transformers 4.
+# What a TPU VM's Python resolves: tf_keras, transformers 4, and the oldest Keras 3 and JAX.
 test-legacy: .venv-legacy/.installed
-	.venv-legacy/bin/pytest tests/legacy
+	KERAS_BACKEND=tensorflow $(LEGACY_BIN)/pytest tests/legacy
+	KERAS_BACKEND=jax $(LEGACY_BIN)/pytest tests/legacy
+
+# Full-size models from the Hub, and the rest of each sweep.
+test-slow: .venv/.dev .venv-legacy/.installed
+	KERAS_BACKEND=tensorflow $(BIN)/pytest -m slow
+	KERAS_BACKEND=jax $(BIN)/pytest -m slow
+	KERAS_BACKEND=tensorflow $(LEGACY_BIN)/pytest -m slow tests/legacy
+
+# The demo as on Colab: from a wheel, away from the checkout, with the newest that [jax] resolves.
+test-wheel:
+	set -ex; unset PYTHONPATH KERAS_BACKEND; \
+	folder=$$(mktemp -d); trap 'rm -rf "$$folder"' EXIT; \
+	mkdir "$$folder/source"; \
+	cp -R tpukit setup.py pyproject.toml README.md "$$folder/source"; \
+	cp -R configs demo "$$folder"; \
+	$(WHEEL_PYTHON) -m venv "$$folder/venv"; \
+	cd "$$folder"; PATH="$$folder/venv/bin:$$PATH"; \
+	pip wheel --quiet --no-deps ./source; \
+	$(INSTALL) "$$(echo tpukit-*.whl)[jax]"; \
+	pip freeze | grep -Ei '^(jax|keras|numpy|tensorflow|transformers)'; \
+	$(TRAIN) --backend=jax; \
+	$(EVALUATE) --backend=jax; \
+	$(PREDICT) --backend=jax; \
+	$(TRAIN) --output_dir=runs/default
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-.venv/.installed: setup.py
+.venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[cpu]'
+
+.venv/.installed: setup.py | .venv/pyvenv.cfg
+	$(BIN)/$(INSTALL) --editable '.[cpu]'
 	touch $@
 
-# The TPU build lies apart, as it would overwrite the other. It exists for Linux on x86-64 only.
-.venv/.dev: .venv/.installed
-	$(BIN)/pip install --quiet --editable '.[cpu,dev]'
-	$(BIN)/pip install --quiet --no-deps keras-hub==0.22.2  # its own would replace TensorFlow
-	[ "$$(uname -sm)" != "Linux x86_64" ] || $(BIN)/pip install --quiet --target .venv/tensorflow-tpu $(TPU_BUILD)
-	touch $@
+# keras-hub and tf-keras come without their requirements, which would replace TensorFlow.
+.venv/.dev: setup.py | .venv/pyvenv.cfg
+	$(BIN)/$(INSTALL) --editable '.[cpu,dev]'
+	$(BIN)/$(INSTALL) --no-deps keras-hub==0.22.2
+	$(UNLESS_NO_TPU_BUILD) $(BIN)/$(INSTALL) --target .venv/tensorflow-tpu $(TPU_BUILD)
+	touch .venv/.installed $@
 
 .venv-legacy/.installed: setup.py
 	$(LEGACY_PYTHON) -m venv .venv-legacy
-	.venv-legacy/bin/pip install --quiet --editable '.[cpu]' tf-keras==2.19.0 transformers==4.57.6 pytest gcp-storage-emulator
-	[ "$$(uname -sm)" != "Linux x86_64" ] || .venv-legacy/bin/pip install --quiet --target .venv-legacy/tensorflow-tpu $(TPU_BUILD)
+	$(LEGACY_BIN)/$(INSTALL) --editable '.[cpu,jax]' jax==0.6.2 transformers==4.57.6 pytest gcp-storage-emulator
+	$(LEGACY_BIN)/$(INSTALL) --no-deps tf-keras==2.19.0
+	$(UNLESS_NO_TPU_BUILD) $(LEGACY_BIN)/$(INSTALL) --target .venv-legacy/tensorflow-tpu $(TPU_BUILD)
 	touch $@
