@@ -9,6 +9,7 @@ from typing import Any
 import keras
 
 from tpukit import storage
+from tpukit.devices import backends
 from tpukit.keras_fit import calls
 from tpukit.models.network import Network
 
@@ -19,6 +20,11 @@ _HELD: dict[contextlib.ExitStack, FrameType] = {}  # what callbacks hold, and fo
 
 class Callback(keras.callbacks.Callback):
     _supports_tf_logs = True  # or tf_keras would wait for the device after every step
+
+    def set_model(self, model: Any) -> None:
+        if not isinstance(model, Network):
+            backends.require_tensorflow(f"Under model.fit, {type(self).__name__}")
+        super().set_model(model)
 
     @property
     def is_chief(self) -> bool:

@@ -67,6 +67,14 @@ def settle(mechanics: Mechanics) -> str:
     return backend
 
 
+def require_tensorflow(what: str) -> None:
+    if _of_keras() not in (None, "tensorflow"):
+        raise UsageError(
+            f"{what} needs Keras on TensorFlow; `tpukit.train` also runs on JAX. "
+            + _switch("tensorflow")
+        )
+
+
 def can_drive(backend: str, kind: str) -> bool:
     if backend == "jax":
         plugins = {"tpu": ["libtpu"], "gpu": ["jax-cuda12-plugin", "jax-cuda13-plugin"]}

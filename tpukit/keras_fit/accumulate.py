@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import tensorflow as tf
 
+from tpukit.devices import backends
 from tpukit.engines.tensorflow.accumulation import accumulate_gradients
 from tpukit.errors import UsageError
 from tpukit.keras_fit import autograph, caveats, seeds
@@ -34,6 +35,7 @@ def accumulate(
     Args:
         micro_batch_statistics: Accept that batch normalisation sees each micro-batch by itself.
     """
+    backends.require_tensorflow("tpukit.accumulate")
     if not isinstance(micro_batch_size, numbers.Integral) or micro_batch_size < 1:
         raise UsageError(f"micro_batch_size must be 1 or more, not {micro_batch_size!r}.")
     own = getattr(model, "train_step", None)

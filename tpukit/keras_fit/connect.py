@@ -9,7 +9,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from tpukit.config import Config
-from tpukit.devices import startup
+from tpukit.devices import backends, startup
 from tpukit.errors import UsageError
 from tpukit.jobs import device as devices
 
@@ -28,6 +28,7 @@ def connect(
             of Keras 3 and of tf_keras. "auto" is the fastest that the device computes natively.
         tpu: A pod: its workers, as grpc://IP:8470,..., or its name.
     """
+    backends.require_tensorflow("tpukit.connect")
     config = Config.from_options(
         backend="tensorflow", device=device, tpu=tpu, precision=precision or "auto"
     )

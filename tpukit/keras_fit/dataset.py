@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from tpukit.config import Config
+from tpukit.devices import backends
 from tpukit.errors import UsageError
 from tpukit.keras_fit.batches import Batches, Recipe
 from tpukit.keras_fit.sources import open_source
@@ -38,6 +39,7 @@ def dataset(
         max_seq_length: The length to pad records of different lengths to. A longer one is an error.
         labels: For a prepared folder, the names of the classes in id order.
     """
+    backends.require_tensorflow("tpukit.dataset")
     if batch_size < 1 or skip < 0 or (skip and not repeat):
         raise UsageError("batch_size must be 1 or more, and skip 0 or more, with repeat=True.")
     parts = [files] if isinstance(files, str | os.PathLike) else files

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tpukit.devices import backends
 from tpukit.engines.tensorflow.compilers import OpByOp
 from tpukit.errors import UsageError
 from tpukit.hub.export import export
@@ -63,6 +64,7 @@ class PretrainedModel(keras.Model):
         return not self.began_with_new_head or (updates is not None and updates.numpy() > 0)
 
     def call(self, inputs: Any, training: bool = False) -> Any:
+        backends.require_tensorflow("Calling a PretrainedModel")
         tokens, head = token_checks.tokens_of(inputs), self.architecture.head
         is_valid = token_checks.check(*tokens, self.architecture.spec)
         rows = self._rows(*tokens)

@@ -12,6 +12,7 @@ import tensorflow as tf
 from tensorflow.python.eager import record
 
 from tpukit.config import RECOMPUTE_POLICIES
+from tpukit.devices import backends
 from tpukit.engines.tensorflow.recompute import recomputed
 from tpukit.errors import UsageError
 from tpukit.keras_fit import autograph
@@ -30,6 +31,7 @@ def recompute(model: Model, policy: str = "full", layers: Iterable[Any] | None =
             "none" undoes an earlier call.
         layers: The blocks, for a model in which they cannot be found.
     """
+    backends.require_tensorflow("tpukit.recompute")
     if policy not in RECOMPUTE_POLICIES:
         raise UsageError(f"policy must be one of {', '.join(RECOMPUTE_POLICIES)}, not {policy!r}.")
     everything = list(model._flatten_layers())
