@@ -4,7 +4,8 @@
     python tools/launch.py --tpu_type=v3-8 --zone=europe-west4-a --spot --flagfile=job.flags \\
         -- --output_dir=gs://bucket/run
 
-Flags after -- go to `tpukit train`, and override the flagfile. See docs/tpu.md.
+Flags after -- go to `tpukit train`, and override the flagfile. One host trains with TensorFlow and
+a pod with JAX, unless they include --backend. See docs/tpu.md.
 """
 
 import argparse
@@ -18,7 +19,7 @@ from typing import Any
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from tools.launcher import gcloud, model, preflight, watchdog
+from tools.launcher import gcloud, model, preflight, route, watchdog
 from tools.launcher.gcloud import GcloudError
 from tools.launcher.job import Job
 from tools.launcher.terminal import Interrupted, handling_signals, noting_signals, say
@@ -39,7 +40,7 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     add("--flagfile", help="the flags of `tpukit train`")
     add("--project", help="default: gcloud's")
     add("--name", help="the VM's name; default: made from --output_dir")
-    add("--runtime_version", help="the VM's image; a pod needs it")
+    add("--runtime_version", help="the VM's image; default: Google's for the TPU")
     add("--service_account", help="the account that the VM runs as")
     add("--network", help="the VM's network")
     add("--subnetwork", help="the VM's subnetwork")
@@ -72,14 +73,14 @@ def duration(text: str) -> float:
     return float(text)
 
 
-def choose_vm(args: argparse.Namespace, output_dir: str) -> Vm:
+def choose_vm(args: argparse.Namespace, output_dir: str, chosen: route.Route) -> Vm:
     # The same run gets the same name, so launching it twice does not start two writers.
     name = args.name or f"tpukit-{hashlib.sha256(output_dir.encode()).hexdigest()[:8]}"
     return (QueuedVm if args.queued else Vm)(
         name=name,
         zone=args.zone,
         project=args.project,
-        tpu=preflight.choose_tpu(args.tpu_type, args.runtime_version),
+        route=chosen,
         network=Network(
             args.network, args.subnetwork, args.tags, args.internal_ips, args.tunnel_through_iap
         ),
@@ -97,7 +98,7 @@ def check(args: argparse.Namespace, config: Config, vm: Vm, job: Job) -> None:
     if not args.skip_model_check:
         job.extras += model.check(config, job.variables)
     if not args.skip_plan:
-        preflight.check_plan(config, args.tpu_type)
+        preflight.check_plan(job.flags, args.tpu_type)
     vm.project = vm.project or gcloud.default_project()
     # This fails now, with nothing to clean up, if gcloud is signed out.
     is_running = vm.state() == "READY"
@@ -110,18 +111,21 @@ def launch(args: argparse.Namespace) -> int:
     config = flags.parse("train", flagfile + args.overrides)
     preflight.check_flags(config)
     output_dir = config.require("output_dir").rstrip("/")
-    vm = choose_vm(args, output_dir)
+    variables = preflight.read_variables(args.env)
+    chosen = route.choose(args.tpu_type, args.runtime_version, config.mechanics, variables)
+    vm = choose_vm(args, output_dir, chosen)
     job = Job(
         vm,
-        flags=[*config.to_flags(), "--device=tpu"],
-        variables=preflight.read_variables(args.env),
-        extras=preflight.extras(config),
+        flags=[*config.to_flags(), "--device=tpu", f"--backend={chosen.backend}"],
+        variables=chosen.variables(config) | variables,
+        extras=["jax"] * (chosen.backend == "jax") + preflight.extras(config),
     )
+    say(f"The backend is {chosen.backend}, since {chosen.reason}.")
     if args.dry_run:
         calls = [vm.create_call(), *job.calls(), *([] if args.keep_vm else [vm.delete_call()])]
         print("\n".join(map(shlex.join, calls)))
-        pod = ["--tpu=ADDRESSES"] if vm.tpu.is_pod else []
-        say(f"The VM would run: {shlex.join(['tpukit', 'train', *job.flags, *pod])}")
+        command = shlex.join(["tpukit", "train", *job.flags, *job.pod_flags(["ADDRESS", "..."])])
+        say(f"{'Each worker' if chosen.on_every_worker else 'The VM'} would run: {command}")
         return 0
 
     check(args, config, vm, job)

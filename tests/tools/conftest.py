@@ -1,5 +1,6 @@
 import json
 import os
+import py_compile
 import shlex
 import shutil
 import signal
@@ -13,18 +14,19 @@ from types import SimpleNamespace
 import pytest
 
 from tools import launch as launcher
-from tools.launcher import preflight
+from tools.launcher import job, preflight
 from tpukit import storage
 
 HERE = Path(__file__).parent
 # All that PATH has besides the stand-ins. None opens a connection, so no script can reach Google,
 # even on a machine that has gcloud and curl.
 REAL_PROGRAMS = (
-    "base64 basename bash cat cmp dirname flock grep gzip ln mkdir mv realpath rev rm sed setsid "
+    "base64 bash cat cmp cp dirname flock grep gzip ln mkdir mv realpath rev rm sed setsid "
     "sleep stat tail tar touch true wc"
 )
 # The startup script's `sleep`: a minute passes when a test writes a line to the VM's clock.
 SLEEP = '#!/bin/sh\nexec 3<>"$VM_ROOT/clock"; echo >>"$VM_ROOT/slept"; read -r _ <&3\n'
+RUN = "import sys; sys.path.append({0!r}); import {1}; {1}.main()"
 
 
 def wait_until(condition):
@@ -39,14 +41,14 @@ class Cloud:
 
     wait_until = staticmethod(wait_until)
 
-    def __init__(self, folder):
+    def __init__(self, folder, compiled):
         self.folder = folder
         for name in ("bin", "clock", "disks", "tpu-vm", "queued-resources"):
             (folder / name).mkdir(parents=True)
         for name in REAL_PROGRAMS.split():
             (folder / "bin" / name).symlink_to(shutil.which(name))
         for name in ("gcloud", "curl"):
-            command = shlex.join([sys.executable, "-BES", str(HERE / f"{name}.py")])
+            command = shlex.join([sys.executable, "-IS", "-c", RUN.format(str(compiled), name)])
             self._add_program(f"bin/{name}", f'#!/bin/sh\nexec {command} "$@"\n')
         self._add_program("clock/sleep", SLEEP)
         self.add_stand_ins("python3", "tpukit")
@@ -97,8 +99,8 @@ class Cloud:
     def resources(self):
         return os.listdir(self.folder / "tpu-vm") + os.listdir(self.folder / "queued-resources")
 
-    def home(self, name):
-        return self.folder / "disks" / name / "home/me"
+    def home(self, name, worker=0):
+        return self.folder / f"disks/{name}/{worker}/home/me"
 
     def follow_advice(self, message):
         """Runs the last command that the launcher suggested."""
@@ -107,7 +109,7 @@ class Cloud:
 
     def pass_minutes(self, name, minutes):
         """Returns once the VM's startup script has dealt with them, or the VM is gone."""
-        disk = self.folder / "disks" / name
+        disk = self.folder / "disks" / name / "0"
 
         def sleeps():
             with suppress(FileNotFoundError):
@@ -121,16 +123,31 @@ class Cloud:
             wait_until(lambda: sleeps() == goal or name not in self.resources())
 
     def switch_off(self):
-        jobs = self.folder.glob("disks/*/home/me/tpukit-job/pid")
+        jobs = self.folder.glob("disks/*/*/home/me/tpukit-job/pid")
         running = [pid for pid in jobs if not pid.with_name("status").exists()]
-        for pid in [*running, *self.folder.glob("disks/*/boot.pid")]:
+        for pid in [*running, *self.folder.glob("disks/*/*/boot.pid")]:
             with suppress(ProcessLookupError):
                 os.killpg(int(pid.read_text()), signal.SIGKILL)
 
 
+@pytest.fixture(scope="session")
+def compiled(tmp_path_factory):
+    """The stand-ins as bytecode, since Python would otherwise compile them for every call."""
+    folder = tmp_path_factory.mktemp("stand-ins")
+    for name in ("gcloud", "curl"):
+        py_compile.compile(HERE / f"{name}.py", folder / f"{name}.pyc", doraise=True)
+    return folder
+
+
 @pytest.fixture
-def cloud(tmp_path, monkeypatch):
-    cloud = Cloud(tmp_path / "the cloud")
+def only_scripts(monkeypatch):
+    """Sends the VM what its stand-ins run, as the whole checkout takes long to pack and unpack."""
+    monkeypatch.setattr(job, "_SOURCES", ("tools/install_tpu.sh", "tools/launcher/job.sh"))
+
+
+@pytest.fixture
+def cloud(tmp_path, monkeypatch, compiled):
+    cloud = Cloud(tmp_path / "the cloud", compiled)
     monkeypatch.setenv("FAKE_CLOUD", str(cloud.folder))
     monkeypatch.setenv("PATH", str(cloud.folder / "bin"))
     monkeypatch.delenv("CLOUDSDK_CORE_PROJECT", raising=False)
@@ -164,7 +181,7 @@ def argv(bucket, tmp_path):
 
 
 @pytest.fixture
-def launch(argv, cloud, planner, capfd):
+def launch(argv, cloud, planner, only_scripts, capfd):
     def launch(*more):
         status = launcher.main([*argv, *more])
         out, err = capfd.readouterr()

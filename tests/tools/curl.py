@@ -17,9 +17,8 @@ TOKEN = "ya29.t0ken"
 
 
 def metadata(path):
-    worker = gcloud.CLOUD / "worker"
     return {
-        "attributes/agent-worker-number": worker.read_text() if worker.exists() else "0",
+        "attributes/agent-worker-number": os.environ["WORKER"],
         "service-accounts/default/token": json.dumps({"access_token": TOKEN, "expires_in": 3599}),
     }[path]
 
@@ -32,7 +31,7 @@ def describe(resource):
 
 
 def delete(resource):
-    node = gcloud.load("tpu-vm", Path(os.environ["VM_ROOT"]).name)
+    node = gcloud.load("tpu-vm", Path(os.environ["VM_ROOT"]).parent.name)
     if not gcloud.may_delete(node["flags"].get("service-account", gcloud.DEFAULT_ACCOUNT)):
         print("Permission 'tpu.nodes.delete' denied")
         return
@@ -60,7 +59,3 @@ def main():
         {"GET": describe, "DELETE": delete}[args.request](args.url.removeprefix(ZONE))
     else:
         sys.exit(f"curl: (22) {args.url} was refused")
-
-
-if __name__ == "__main__":
-    main()

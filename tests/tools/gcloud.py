@@ -1,20 +1,22 @@
 """A stand-in for gcloud, whose cloud is the folder $FAKE_CLOUD.
 
-It accepts only flags from gcloud's reference pages. A VM is a folder, in which its startup
-script and ssh commands really run. `faults.json` maps a verb to what happens on its next calls,
-one entry a call.
+It accepts only flags from gcloud's reference pages. Each worker of a VM is a folder, in which its
+startup script and ssh commands really run. `faults.json` maps a verb to what happens on its next
+calls, one entry a call. A job brings on other events by making a file in its home:
+
+preempt-me   the whole VM is preempted
+cut-me-off   this worker stops answering, though the VM stays READY
 """
 
+# A launch starts this dozens of times, and importing subprocess or shutil would double the cost.
 import json
 import os
-import shutil
-import signal
-import subprocess
 import sys
 import time
 from contextlib import suppress
 from pathlib import Path
 
+SIGKILL = 9
 CLOUD = Path(os.environ["FAKE_CLOUD"])
 CREATE = (
     "accelerator-type= labels= service-account= spot async metadata-from-file= "
@@ -80,13 +82,27 @@ def next_fault(verb):
     return fault
 
 
-def disk(name):
-    return CLOUD / "disks" / name
+def disk(name, worker=0):
+    return CLOUD / "disks" / name / str(worker)
 
 
-def on_vm(name):
-    """The whole environment of a program on the VM. PATH is the stand-ins' folder alone."""
-    return {"PATH": str(CLOUD / "bin"), "FAKE_CLOUD": str(CLOUD), "VM_ROOT": str(disk(name))}
+def start(name, worker, script, path=(), **options):
+    """Runs a script in a worker's home. Its PATH has nothing but the stand-ins' folders."""
+    home = disk(name, worker) / "home/me"
+    home.mkdir(parents=True, exist_ok=True)
+    os.chdir(home)
+    environment = {
+        "PATH": os.pathsep.join(str(CLOUD / folder) for folder in (*path, "bin")),
+        "HOME": str(home),
+        "FAKE_CLOUD": str(CLOUD),
+        "VM_ROOT": str(disk(name, worker)),
+        "WORKER": str(worker),
+    }
+    return os.posix_spawn(CLOUD / "bin/bash", ["bash", "-c", script], environment, **options)
+
+
+def status_of(pid):
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
 def create_node(name, flags, **more):
@@ -101,33 +117,33 @@ def create_node(name, flags, **more):
         "flags": flags,
     }
     save("tpu-vm", name, {**node, **more})
-    boot(name, flags.get("startup-script"))
+    for worker in range(hosts):
+        boot(name, worker, flags.get("startup-script"))
 
 
-def boot(name, script):
+def boot(name, worker, script):
+    root = disk(name, worker)
     for folder in ("run", "var/log", "home/me"):
-        (disk(name) / folder).mkdir(parents=True, exist_ok=True)
+        (root / folder).mkdir(parents=True, exist_ok=True)
     if script:
-        os.mkfifo(disk(name) / "clock")
-        environment = {**on_vm(name), "PATH": f"{CLOUD / 'clock'}:{CLOUD / 'bin'}"}
-        runner = subprocess.Popen(["bash", "-c", script], env=environment, start_new_session=True)
-        (disk(name) / "boot.pid").write_text(str(runner.pid))
-        runner.wait()
-        for _ in range(1000):  # A real VM takes minutes more to be ready.
-            if (disk(name) / "slept").exists() or (CLOUD / "worker").exists():
+        os.mkfifo(root / "clock")
+        pid = start(name, worker, script, path=["clock"], setsid=True)
+        (root / "boot.pid").write_text(str(pid))
+        status_of(pid)
+        for _ in range(1000 * (worker == 0)):  # A real VM takes minutes more to be ready.
+            if (root / "slept").exists():
                 break
             time.sleep(0.01)
 
 
-def kill(pid_file):
-    with suppress(FileNotFoundError, ProcessLookupError):
-        os.killpg(int(pid_file.read_text()), signal.SIGKILL)
-
-
 def delete_node(name):
-    kill(disk(name) / "home/me/tpukit-job/pid")
-    kill(disk(name) / "boot.pid")
-    shutil.rmtree(disk(name), ignore_errors=True)
+    import shutil
+
+    disks = disk(name).parent
+    for pid_file in [*disks.glob("*/home/me/tpukit-job/pid"), *disks.glob("*/boot.pid")]:
+        with suppress(FileNotFoundError, ProcessLookupError):
+            os.killpg(int(pid_file.read_text()), SIGKILL)
+    shutil.rmtree(disks, ignore_errors=True)
     (CLOUD / "tpu-vm" / name).unlink(missing_ok=True)
 
 
@@ -155,9 +171,9 @@ def preempt(name):
         save("tpu-vm", name, {**node, "state": "PREEMPTED"})
 
 
-def home_of(name, flags):
-    home = disk(name) / "home/me"
-    if (home / "preempt-me").exists():
+def on_workers(name, flags, begin):
+    """Calls `begin` for each worker that answers, and exits with the first status that is not 0."""
+    if any(disk(name).parent.glob("*/home/me/preempt-me")):
         preempt(name)
     node = load("tpu-vm", name) or {}
     if node.get("state") != "READY":
@@ -167,17 +183,27 @@ def home_of(name, flags):
         fail("At most one of --internal-ip | --tunnel-through-iap can be specified.", 2)
     if "internal-ips" in node.get("flags", {}) and not ways_in:
         fail("The TPU does not have external IP addresses.")
-    home.mkdir(parents=True, exist_ok=True)
-    return home
+    workers = range(len(node.get("networkEndpoints", "1")))
+    if flags.get("worker") != "all":
+        workers = [workers[int(flags.get("worker", 0))]]
+    reached = [n for n in workers if not (disk(name, n) / "home/me/cut-me-off").exists()]
+    statuses = [status_of(pid) for pid in [begin(worker) for worker in reached]]
+    if len(reached) < len(workers):
+        fail("[/usr/bin/ssh] exited with return code [255].", 255)
+    sys.exit(next(filter(None, statuses), 0))
 
 
 def ssh(name, flags, fault):
-    home = home_of(name, flags)
-    environment = {**on_vm(name), "HOME": str(home)}
     print("Welcome to Ubuntu", flush=True)
-    for _ in range(2 if fault == "repeat" else 1):
-        status = subprocess.call(["bash", "-c", flags["command"]], cwd=home, env=environment)
-    sys.exit(status)
+    script = "\n".join([flags["command"]] * (2 if fault == "repeat" else 1))
+    on_workers(name, flags, lambda worker: start(name, worker, script))
+
+
+def scp(name, sources, flags):
+    import shlex
+
+    script = shlex.join(["cp", "-p", *map(os.path.abspath, sources), "."])
+    on_workers(name, flags, lambda worker: start(name, worker, script))
 
 
 def enqueue(name, node, flags, states):
@@ -269,7 +295,8 @@ def parse(argv, is_alpha):
     return argv[2], argv[3], [a for a in argv[4:] if not a.startswith("--")], flags
 
 
-def main(argv):
+def main():
+    argv = sys.argv[1:]
     is_alpha = argv[0] == "alpha"
     argv = argv[is_alpha:]
     if argv[:2] != ["compute", "tpus"]:
@@ -293,12 +320,6 @@ def main(argv):
         case "queued-resources", "delete":
             delete_request(names[0], "force" in flags)
         case _, "scp":
-            home = home_of(names[-1].removesuffix(":"), flags)
-            for source in names[:-1]:
-                shutil.copy(source, home)
+            scp(names[-1].removesuffix(":"), names[:-1], flags)
         case _, "ssh":
             ssh(names[0], flags, fault)
-
-
-if __name__ == "__main__":
-    main(sys.argv[1:])

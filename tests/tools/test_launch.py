@@ -6,8 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from tools import launch as launcher
+from tools.launcher import job
 from tpukit.cli import flags
 
+SOURCES = job._SOURCES
 SECRET = "hf_s3cret*[value] $HOME"
 PREEMPTED = "echo step 1; touch ~/preempt-me; sleep 20"
 SAVES_ON_SIGTERM = (
@@ -16,7 +18,8 @@ SAVES_ON_SIGTERM = (
 
 
 class TestARun:
-    def test_plans_installs_checks_trains_and_deletes(self, launch, cloud, planner):
+    def test_plans_installs_checks_trains_and_deletes(self, launch, cloud, planner, monkeypatch):
+        monkeypatch.setattr(job, "_SOURCES", SOURCES)
         cloud.script("pip", "", "test -f setup.py -a -f tpukit/config.py || exit 1")
         cloud.script("doctor", "echo healthy")
         cloud.script("train", "echo step 1 é; sleep 0.2; echo step 2 >&2; printf end")
@@ -40,10 +43,12 @@ class TestARun:
         config = flags.parse("train", cloud.arguments("train")[0])
         assert (config.output.run_name, config.task.labels) == (name, ("a b", "c,d"))
 
-    def test_a_pod_is_driven_from_its_first_worker(self, launch, cloud):
+    def test_tensorflow_drives_a_pod_from_its_first_worker(self, launch, cloud):
         cloud.script("train", PREEMPTED)
-        assert launch("--tpu_type=v3-16", "--name=pod", "--runtime_version=image").status == 0
-        assert "--version=image" in cloud.calls("create")[0]
+        image = "tpu-vm-tf-2.19.1-pod-pjrt"
+        assert launch("--tpu_type=v3-16", "--name=pod", f"--runtime_version={image}").status == 0
+        assert f"--version={image}" in cloud.calls("create")[0]
+        assert cloud.arguments("pip-1") == []
         assert all("--worker=0" in call for call in cloud.calls("ssh", "scp"))
         first, second = (flags.parse("train", x).mechanics.tpu for x in cloud.arguments("train"))
         assert first != second
@@ -90,7 +95,7 @@ class TestARun:
 
         assert real.out.endswith(f"1: [hidden].\n{SECRET[::-1]}\n")
         assert "s3cret" not in dry.out + dry.err + real.out + real.err
-        (home,) = cloud.folder.glob("disks/*/home/me")
+        (home,) = cloud.folder.glob("disks/*/*/home/me")
         assert not list(home.glob("*.gz"))
         # The cloud's files include the VM's disk and the arguments of every stand-in.
         files = [path for path in cloud.folder.rglob("*") if path.is_file()]
@@ -125,7 +130,12 @@ class TestRefusals:
             ("-- --batchsize=8", "--batch_size"),
             ("--tpu_type=a100-40", "not a TPU"),
             ("--tpu_type=v9-8", "--tpu_type=v9-8 is not"),
-            ("--tpu_type=v3-32", "--runtime_version"),
+            ("--tpu_type=tpu7x-8", "does not offer TPU7x"),
+            ("--tpu_type=v3-32 -- --backend=tensorflow", "--runtime_version"),
+            ("--tpu_type=v3-32 --runtime_version=tpu-vm-tf-2-pod -- --backend=jax", "hold the"),
+            ("-- --backend=tensorflow --shard_optimizer=true", "needs JAX"),
+            ("-- --backend=torch", "--backend"),
+            ("-- --validation_files=dev.csv", "dev.csv, which the VM will not have"),
             ("--name=My_VM", "lower-case"),
             ("--env=HF_TOKEN=s3cret", "only the name"),
             ("--env=s3cret", "only the name"),

@@ -35,6 +35,23 @@ class TestInstall:
         assert "libtpu-tf-releases" in first[first.index("--find-links") + 1]
         assert len(cloud.arguments("python-venv")) == 1
 
+    def test_jax_has_its_own_extra_and_environment(self, cloud, monkeypatch, tmp_path):
+        monkeypatch.delenv("TPUKIT_VENV")
+        monkeypatch.setenv("HOME", str(tmp_path))
+        assert run("install_tpu.sh", "tfds", "jax").returncode == 0
+        assert cloud.arguments("pip")[-1] == ["install", "--quiet", ".[jax-tpu,tfds]"]
+        assert cloud.arguments("python-venv")[0][-1] == str(tmp_path / "tpukit-jax-venv")
+        assert "(3, 13)" in cloud.arguments("version")[0][-1]
+        assert run("install_tpu.sh", "--where").stdout == f"{tmp_path}/tpukit-venv\n"
+
+    @pytest.mark.parametrize(("route", "build"), [(["jax"], "tpu"), ([], "cpu")])
+    def test_the_other_routes_tensorflow_is_not_overwritten(self, cloud, tmp_path, route, build):
+        packages = tmp_path / "a venv/lib/python3.10/site-packages"
+        (packages / f"tensorflow_{build}-2.19.1.dist-info").mkdir(parents=True)
+        result = run("install_tpu.sh", *route)
+        assert (result.returncode, cloud.arguments("pip")) == (2, [])
+        assert f"has tensorflow-{build}" in result.stderr
+
     def test_does_without_the_venv_module(self, cloud):
         cloud.script("python-venv", "exit 1")
         assert run("install_tpu.sh").returncode == 0
@@ -46,6 +63,7 @@ class TestInstall:
         assert (result.returncode, cloud.arguments("pip")) == (2, [])
         assert "Python 3.10 to 3.12" in result.stderr
         assert "uv python install 3.12" in result.stderr
+        assert "install_tpu.sh jax" in result.stderr
 
     def test_finds_a_python_that_will_do_even_if_it_has_no_venv_and_no_pip(self, cloud):
         cloud.add_stand_ins("python3.10")

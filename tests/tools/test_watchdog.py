@@ -68,7 +68,7 @@ def test_the_job_is_left_to_finish_and_then_the_vm_goes(abandon, cloud, how):
 def test_a_job_that_never_ends_has_a_deadline_which_a_launcher_puts_off(abandon, cloud):
     abandon(QUICK)
     cloud.pass_minutes("vm", 5)
-    assert "running" in ssh("bash tpukit-job.sh report 0")
+    assert "running" in ssh("bash tpukit-job.sh report")
     cloud.pass_minutes("vm", 6)
     assert cloud.resources() == ["vm"]
     cloud.pass_minutes("vm", 1)
@@ -96,17 +96,19 @@ def test_a_refused_deletion_spares_the_job_and_is_tried_again(abandon, cloud):
     abandon(QUICK)
     cloud.grant("roles/tpu.viewer")
     cloud.pass_minutes("vm", 7)
-    assert "running" in ssh("bash tpukit-job.sh report 0").split()
-    assert "denied" in (cloud.folder / "disks/vm/var/log/tpukit-watchdog.log").read_text()
+    assert "running" in ssh("bash tpukit-job.sh report").split()
+    assert "denied" in (cloud.folder / "disks/vm/0/var/log/tpukit-watchdog.log").read_text()
     cloud.grant("roles/editor")
     cloud.pass_minutes("vm", 7)
     assert cloud.resources() == []
 
 
-def test_only_the_first_worker_of_a_pod_watches(launch, cloud):
-    (cloud.folder / "worker").write_text("3")
-    cloud.script("pip", 'until [[ -s "$FAKE_CLOUD/urls" ]]; do sleep 0.02; done')
-    assert "No watchdog runs on this VM" in launch().out
+def test_the_first_worker_watches_for_a_whole_pod(abandon, cloud):
+    cloud.script("train-1", TRAINS)
+    abandon("--tpu_type=v3-16", QUICK)
+    assert not (cloud.folder / "disks/vm/1/slept").exists()
+    cloud.pass_minutes("vm", 6)
+    assert cloud.resources() == []
 
 
 @pytest.mark.parametrize(("finished", "vms"), [(True, 1), (False, 2)])
@@ -151,6 +153,7 @@ def test_a_kept_vm_has_no_watchdog_and_needs_no_rights(launch, cloud):
     result = launch("--keep_vm")
     assert (result.status, (cloud.folder / "urls").exists()) == (0, False)
     assert "will not delete itself" in result.err
+    assert "No watchdog runs on this VM" in result.out
 
 
 @pytest.mark.parametrize("option", ["--unattended_hours=0", "--poll_seconds=3600"])

@@ -4,40 +4,14 @@ import os
 import re
 import subprocess
 import sys
-from contextlib import suppress
 
 from tools.launcher import CHECKOUT
-from tools.launcher.vm import Tpu
 from tpukit import storage
 from tpukit.config import Config
 from tpukit.data.readers import patterns_in
-from tpukit.devices import table
 from tpukit.errors import UsageError
 
-# The images on which Google's own release tests install TensorFlow's TPU build.
-_IMAGES = {"v5litepod": "v2-alpha-tpuv5-lite", "v6e": "v2-alpha-tpuv6e"}
-_DEFAULT_IMAGE = "v2-alpha-tpuv5"
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
-
-
-def choose_tpu(tpu_type: str, image: str | None) -> Tpu:
-    accelerator = None
-    with suppress(UsageError):
-        accelerator = table.lookup(tpu_type)
-    if not accelerator or accelerator.kind != "tpu":
-        raise UsageError(
-            f"--tpu_type={tpu_type} is not a TPU that tpukit knows. Write one of "
-            f"{', '.join(table.TPUS)} with its size, as in v3-8."
-        )
-    is_pod = accelerator.hosts > 1
-    if is_pod and not image:
-        raise UsageError(
-            f"{tpu_type} is a pod, whose workers run the TensorFlow of their image. Give "
-            "--runtime_version a tpu-vm-tf-...-pod-pjrt image that matches tpukit's TensorFlow; "
-            "`gcloud compute tpus tpu-vm versions list` shows those on offer."
-        )
-    gcloud_type = accelerator.name.replace("v5e-", "v5litepod-")
-    return Tpu(gcloud_type, image or _IMAGES.get(gcloud_type.split("-")[0], _DEFAULT_IMAGE), is_pod)
 
 
 def check_flags(config: Config) -> None:
@@ -68,9 +42,9 @@ def check_buckets(config: Config) -> None:
         storage.glob(pattern)
 
 
-def check_plan(config: Config, tpu_type: str) -> None:
+def check_plan(flags: list[str], tpu_type: str) -> None:
     command = [sys.executable, "-m", "tpukit", "plan", f"--accelerator={tpu_type}"]
-    status = subprocess.run(command + config.to_flags(), cwd=CHECKOUT).returncode
+    status = subprocess.run(command + flags, cwd=CHECKOUT).returncode
     if status == 1:
         raise UsageError(
             "The planner found no fit. Change the job, or try anyway with --skip_plan."
@@ -96,7 +70,8 @@ def extras(config: Config) -> list[str]:
 
 
 def _data(config: Config) -> dict[str, str]:
-    return {name: config.options()[name] or "" for name in ("train_files", "test_files")}
+    names = ("train_files", "validation_files", "test_files")
+    return {name: config.options()[name] or "" for name in names}
 
 
 def _inputs(config: Config) -> list[tuple[str, str]]:

@@ -12,6 +12,7 @@ from typing import Any
 
 from tools.launcher import gcloud, watchdog
 from tools.launcher.gcloud import GcloudError
+from tools.launcher.route import Route
 from tools.launcher.terminal import say
 from tpukit.errors import TpukitError, UsageError
 
@@ -29,18 +30,10 @@ _NOT_DELETABLE_YET = re.compile(
 )
 _DELETE_ATTEMPTS = 4
 _POLLS_PER_PAUSE = 6
-_WORKER_PORT = 8470
 
 
 class LostError(TpukitError):
     """The VM or the job was taken away, and starting again will resume the run."""
-
-
-@dataclass(frozen=True)
-class Tpu:
-    type: str
-    image: str
-    is_pod: bool
 
 
 @dataclass(frozen=True)
@@ -70,7 +63,7 @@ class Vm:
     name: str
     zone: str
     project: str | None
-    tpu: Tpu
+    route: Route
     network: Network
     spot: bool
     service_account: str | None
@@ -86,18 +79,18 @@ class Vm:
             raise UsageError(f"--name={self.name} must be lower-case letters, digits and hyphens.")
 
     def create_call(self, script: str = _STARTUP_SCRIPT) -> list[str]:
-        version = f"--version={self.tpu.image}"
+        version = f"--version={self.route.image}"
         return self._call("tpu-vm", "create", self.name, version, *self._creation_flags(script))
 
     def delete_call(self) -> list[str]:
         return self._delete_call(request=None)
 
-    def ssh_call(self, command: str) -> list[str]:
-        call = self._call("tpu-vm", "ssh", self.name, "--worker=0", f"--command={command}")
+    def ssh_call(self, command: str, worker: int | str) -> list[str]:
+        call = self._call("tpu-vm", "ssh", self.name, f"--worker={worker}", f"--command={command}")
         return self.network.connecting(call)
 
-    def scp_call(self, files: list[str]) -> list[str]:
-        call = self._call("tpu-vm", "scp", *files, f"{self.name}:", "--worker=0")
+    def scp_call(self, files: list[str], worker: int | str) -> list[str]:
+        call = self._call("tpu-vm", "scp", *files, f"{self.name}:", f"--worker={worker}")
         return self.network.connecting(call)
 
     def state(self) -> str | None:
@@ -105,12 +98,12 @@ class Vm:
         node = self._find("tpu-vm", self.name)
         return node.get("state", "UNKNOWN") if node else None
 
-    def workers(self) -> str:
-        """The addresses of a pod's workers, in order, as TensorFlow takes them."""
+    def addresses(self) -> list[str]:
+        """Those of a pod's workers, in order."""
         endpoints = self._find("tpu-vm", self.name).get("networkEndpoints")
         if not endpoints:
             raise GcloudError(f"Google lists no addresses for the workers of {self.name}.")
-        return ",".join(f"grpc://{each['ipAddress']}:{_WORKER_PORT}" for each in endpoints)
+        return [each["ipAddress"] for each in endpoints]
 
     def is_ours(self) -> bool:
         labels = self._find("tpu-vm", self.name).get("labels", {})
@@ -127,9 +120,9 @@ class Vm:
             return
         if state and not self.is_ours():
             raise UsageError(f"{self.name} is {state}. Delete it, or give another --name.")
-        say(f"Creating {self.name}, a {self.tpu.type} in {self.zone}. This takes minutes.")
+        say(f"Creating {self.name}, a {self.route.type} in {self.zone}. This takes minutes.")
         say(watchdog.prospect(self.unattended_minutes))
-        self._delete()
+        self.delete()
         began, self._seconds_in_queue = time.monotonic(), 0
         while True:
             try:
@@ -137,14 +130,14 @@ class Vm:
             except GcloudError as error:
                 if not _ROUTINE_FAILURE.search(error.reason):
                     raise
-                refusal = f"Google gave no {self.tpu.type} in {self.zone}: {error.reason}"
+                refusal = f"Google gave no {self.route.type} in {self.zone}: {error.reason}"
             if time.monotonic() - began - self._seconds_in_queue >= self.capacity_seconds:
                 raise TpukitError(
                     f"{refusal}\nTry another zone, more --capacity_minutes, or a place in line "
                     "with --queued."
                 )
             say(f"{refusal}\nTrying again.")
-            self._delete()
+            self.delete()
             self.wait(_POLLS_PER_PAUSE)
 
     def release(self, keep: bool, hurried: Callable[[], bool]) -> bool:
@@ -158,7 +151,7 @@ class Vm:
             self.wait()
         try:
             if not keep:
-                self._delete(hurried)
+                self.delete(hurried)
             elif self.is_ours():
                 say(f"{self.name} IS LEFT RUNNING, with any job on it, as asked. {remedy}")
                 return True
@@ -178,25 +171,8 @@ class Vm:
             return False
         return True
 
-    def _resource(self) -> str:
-        """What `delete_call` deletes, as the TPU API names it within the zone."""
-        return f"nodes/{self.name}"
-
-    def _create(self) -> None:
-        with tempfile.TemporaryDirectory() as folder:
-            script = Path(folder, _STARTUP_SCRIPT)
-            if self.unattended_minutes:
-                resource = f"projects/{self.project}/locations/{self.zone}/{self._resource()}"
-                script.write_text(watchdog.startup_script(resource, self.unattended_minutes))
-            self._is_creating = True  # Stays so if the call is cut short, for Google carries on.
-            try:
-                gcloud.run(self.create_call(str(script)))
-            except GcloudError as error:
-                self._is_creating = error.status is None
-                raise
-            self._is_creating = False
-
-    def _delete(self, hurried: Callable[[], bool] = lambda: False) -> None:
+    def delete(self, hurried: Callable[[], bool] = lambda: False) -> None:
+        """Does nothing unless this launch created the VM."""
         failures, waiting_on = 0, None
         while True:
             try:
@@ -218,6 +194,24 @@ class Vm:
                     )
             self.wait(1 if busy else _POLLS_PER_PAUSE)
 
+    def _resource(self) -> str:
+        """What `delete_call` deletes, as the TPU API names it within the zone."""
+        return f"nodes/{self.name}"
+
+    def _create(self) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            script = Path(folder, _STARTUP_SCRIPT)
+            if self.unattended_minutes:
+                resource = f"projects/{self.project}/locations/{self.zone}/{self._resource()}"
+                script.write_text(watchdog.startup_script(resource, self.unattended_minutes))
+            self._is_creating = True  # Stays so if the call is cut short, for Google carries on.
+            try:
+                gcloud.run(self.create_call(str(script)))
+            except GcloudError as error:
+                self._is_creating = error.status is None
+                raise
+            self._is_creating = False
+
     def _delete_call(self, request: str | None) -> list[str]:
         if request:
             return self._call("queued-resources", "delete", request, "--force")
@@ -229,7 +223,7 @@ class Vm:
             labels += f",{_WATCHDOG_LABEL}={self.unattended_minutes}"
             startup = [f"--metadata-from-file=startup-script={script}"]
         return [
-            f"--accelerator-type={self.tpu.type}",
+            f"--accelerator-type={self.route.type}",
             labels,
             *startup,
             *self.network.creation_flags(),
@@ -255,7 +249,7 @@ class QueuedVm(Vm):
         return f"{self.name}-{self.launch_id}"
 
     def create_call(self, script: str = _STARTUP_SCRIPT) -> list[str]:
-        node = [f"--node-id={self.name}", f"--runtime-version={self.tpu.image}"]
+        node = [f"--node-id={self.name}", f"--runtime-version={self.route.image}"]
         return self._call(
             "queued-resources", "create", self.request, *node, *self._creation_flags(script)
         )

@@ -41,7 +41,7 @@ visits() {
 }
 
 watch() {
-  # Only a pod's first worker has the job. The others would always find themselves idle.
+  # Under TensorFlow only a pod's first worker has the job. Under JAX, all end together.
   local worker
   until worker=$(metadata attributes/agent-worker-number); do sleep 60; done
   [[ $worker == 0 ]] || return
