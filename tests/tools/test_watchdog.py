@@ -23,6 +23,7 @@ def abandon(launch, cloud):
     """Launches, and dies with no cleaning up once the job is training."""
 
     def die(job):
+        job._ssh("go")
         cloud.wait_until(lambda: cloud.arguments("train"))
         raise Death
 
