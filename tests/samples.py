@@ -39,7 +39,21 @@ def data(task, number=13):
         answers = [{"text": ["good bad"], "answer_start": [len(text) + 1]} for text in texts]
         questions = [f"{text} ?" for text in tiny.sentences(number, 1, 3)]
         return {"question": questions, "context": contexts, "answers": answers}
+    if task in ("embedding", "reranking"):
+        return search(number, negatives=2)
     return {"text": texts}
+
+
+def search(number=13, negatives=0):
+    """Queries, each with its positive and some negatives. No text occurs twice."""
+    names = ["query", "positive", *(f"negative_{n + 1}" for n in range(negatives))]
+    return {
+        name: [
+            f"w{column} w{row // 40} w{row % 40} {text}"
+            for row, text in enumerate(tiny.sentences(number, column, 16 if column else 4))
+        ]
+        for column, name in enumerate(names)
+    }
 
 
 def flags(task):

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+SEARCH_FORMS = ("search", "pairs", "corpus")
+
 
 class Fault(NamedTuple):
     """Why the example at index `at` of a chunk cannot be used as it is.
@@ -55,6 +57,10 @@ class Columns:
             "answers": a tuple of (first character, text), empty if there is no answer. The texts
                 are the questions and their contexts.
             "none": nothing.
+            "pairs": maybe a tuple of numbers, one for each of the row's documents. The texts are
+                the queries, then each one's list of documents, then any lists of negatives.
+            "search": only to ask with. It reads "pairs", or else texts with a "class".
+            "corpus": only to ask with. It reads documents, which may have a title.
         ids: The column that identifies a question.
         kept: Further columns, whose cells are handed on as they are.
         by_file: Whether each file is one example.

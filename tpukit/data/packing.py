@@ -14,12 +14,14 @@ class Batch:
     Attributes:
         positions: The tokens of each example that the head scores, in order.
         labels: A label for each of `positions.values`.
+        texts: Where an example has several texts, each with a row of its own: how many.
     """
 
     input_ids: tf.RaggedTensor
     token_type_ids: tf.RaggedTensor
     positions: tf.RaggedTensor
     labels: tf.Tensor
+    texts: tf.Tensor | None = None
 
 
 def pack(batch: Batch, layout: Layout) -> dict[str, tf.Tensor]:
@@ -27,7 +29,7 @@ def pack(batch: Batch, layout: Layout) -> dict[str, tf.Tensor]:
 
     Returns:
         [replicas, rows, row_length]: `input_ids`, `token_type_ids`, `position_ids`, and
-            `example_ids`, which number the batch's examples from 1 and are 0 in padding.
+            `example_ids`, which number the batch's texts as `Layout` says and are 0 in padding.
         [replicas, rows, slots, ...]: `picks`, the position that each slot scores; its `labels`;
             and `slot_examples`, which are 0 where a slot is empty.
         [replicas]: `rows`, how many of a replica's rows are in use. They come first.
@@ -45,20 +47,25 @@ def pack(batch: Batch, layout: Layout) -> dict[str, tf.Tensor]:
         flat = tf.scatter_nd(places[:, None], values, [size, *rest])
         return tf.reshape(flat, [layout.replicas, layout.max_rows, width, *rest])
 
+    numbers = tf.range(tf.size(lengths)) + 1
+    if batch.texts is not None:
+        example, nth = _owners(tf.cast(batch.texts, tf.int32))
+        numbers = example * layout.texts + nth + 1
+
     owner, position = _owners(lengths)
     token_places = tf.gather(lines * layout.row_length + starts, owner) + position
     tokens = {
         "input_ids": tf.cast(batch.input_ids.values, tf.int32),
         "token_type_ids": tf.cast(batch.token_type_ids.values, tf.int32),
         "position_ids": position,
-        "example_ids": owner + 1,
+        "example_ids": tf.gather(numbers, owner),
     }
     owner, nth = _owners(scored)
     slot_places = tf.gather(lines * layout.slots + _offsets(rows, scored), owner) + nth
     slots = {
         "picks": tf.gather(starts, owner) + tf.cast(batch.positions.values, tf.int32),
         "labels": batch.labels,
-        "slot_examples": owner + 1,
+        "slot_examples": tf.gather(numbers, owner),
     }
     used = tf.reduce_max(rows) + 1
     return {

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import gc
+import itertools
 import time
 from bisect import bisect_left
 from collections import Counter
@@ -110,7 +111,7 @@ def _write_shards(
     def records() -> Iterator[list[bytes]]:
         reported = time.monotonic()
         for examples in encoded:
-            lengths.update(map(len, examples["input_ids"]))
+            lengths.update(text_lengths(examples))
             positions.update(map(len, examples.get("positions", ())))
             features.update({key: encoding.kinds[key] for key in examples})
             yield shards.serialize(examples, features)
@@ -133,6 +134,13 @@ def _write_shards(
         "lengths": dict(sorted(lengths.items())),
         "positions": dict(sorted(positions.items())),
     }
+
+
+def text_lengths(examples: shards.Examples) -> Iterable[int]:
+    """An example with several texts has them end to end, and lists their `lengths`."""
+    if "lengths" in examples:
+        return itertools.chain.from_iterable(examples["lengths"])
+    return map(len, examples["input_ids"])
 
 
 def _as_json(columns: Columns) -> dict[str, Any]:

@@ -24,6 +24,9 @@ Passes = tuple[Callable[[Tensor], Sums], Tensor | int]
 
 Copies = Mapping[int, Tensor]
 
+Backward = Callable[[Tensor], list[Tensor]]
+"""Given the gradient of a pass's result, returns that of each trained weight."""
+
 _GROUP, _GROUP_BYTES = 16, 2**26  # the most updates that go to a device together
 
 
@@ -128,7 +131,7 @@ class Builder(abc.ABC):
         """The sum over all replicas of `function(own rows, replica)`, which calls `accumulate`."""
 
     def compiled(self, function: Function) -> Function:
-        """For work that follows `summed`, where that ends a program."""
+        """For the work between two sums over the replicas, where those end a program."""
         return function
 
     # Within `summed`.
@@ -138,17 +141,28 @@ class Builder(abc.ABC):
         """Adds up the passes in float32, with only one of them in memory at a time."""
 
     @abc.abstractmethod
-    def gradients(
+    def pullback(
         self,
         function: Callable[[Copies], tuple[Tensor, Tensors]],
         weights: Sequence[Any],
         copies: Copies,
-        scale: Tensor,
-    ) -> Sums:
-        """The gradient of `scale` times `function`'s first result, and its second.
+    ) -> tuple[Tensor, Tensors, Backward]:
+        """The two results of `function`, and the backward pass from the first, to be run once.
 
         A weight that has a copy gets the gradient of that.
         """
+
+    @abc.abstractmethod
+    def gradient(self, function: Callable[[Tensor], Tensor], x: Tensor) -> tuple[Tensor, Tensor]:
+        """`function(x)`, which is a number, and its gradient."""
+
+    @abc.abstractmethod
+    def repeat(self, advance: Callable[[Tensor, Any], Any], times: Tensor | int, state: Any) -> Any:
+        """`state = advance(index, state)`, for one index at a time."""
+
+    @abc.abstractmethod
+    def across(self, x: Tensor) -> Tensor:
+        """The sum over all replicas. Never call it within a loop, or within `compiled`."""
 
     def in_use(self, rows: Tensors, number: Tensor) -> Tensors:
         """`rows`, of which only the first `number` need be computed."""

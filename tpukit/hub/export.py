@@ -10,15 +10,18 @@ from typing import Any
 
 from tpukit import storage
 from tpukit.errors import StorageError, UsageError
-from tpukit.hub import weights
+from tpukit.hub import sentence_transformers, weights
 from tpukit.hub.tensor_files import save_tensors
 from tpukit.hub.tokenizer import TOKENIZER_FILES
+from tpukit.models.heads import modules
 from tpukit.models.spec import ModelSpec
 
 FORMAT_VERSION = 1
 MODEL_FILES = (
     *("config.json", "model.safetensors", "pytorch_model.bin", "tf_model.h5"),
     *("model.safetensors.index.json", "pytorch_model.bin.index.json"),
+    *sentence_transformers.FILES,
+    *sentence_transformers.FOLDERS,
 )
 _OUTDATED_KEYS = ("_name_or_path", "num_labels", "_num_labels", "transformers_version", "dtype")
 
@@ -78,6 +81,10 @@ def write_model(
     """Fills the folder that `replacing_model` gives."""
     spec: ModelSpec = model.spec
     tensors = weights.to_theirs(model.named_weights(), spec.family, model.architecture.head.scale)
+    if modules.CONFIG_KEY in head_config:
+        tensors = sentence_transformers.write(
+            folder, modules.Modules.of_config(head_config), spec, tensors
+        )
     save_tensors(storage.join(folder, "model.safetensors"), tensors, {"format": "pt"})
     if tokenizer is not None:
         write_pretrained(folder, tokenizer)
@@ -86,6 +93,7 @@ def write_model(
     config.update(
         head_config, torch_dtype="float32", tpukit={"format": FORMAT_VERSION, **trained_with}
     )
+    config.pop(modules.CONFIG_KEY, None)
     storage.write_bytes(storage.join(folder, "config.json"), json.dumps(config, indent=2).encode())
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tpukit import storage
 from tpukit.errors import UsageError
-from tpukit.hub import tensorflow_files
+from tpukit.hub import sentence_transformers, tensorflow_files
 from tpukit.hub.adapters import Adapter
 from tpukit.hub.source import ModelSource
 from tpukit.hub.tensor_files import Tensors, open_pickle, open_safetensors
@@ -66,7 +66,7 @@ def open_tensors(source: ModelSource, family: Family) -> Tensors:
         read = next((x for k, x in _FORMATS.items() if k.endswith(extension)), open_safetensors)
         for name, path in found.items():
             tensors.update(read(path, f"{name} of {source}"))
-    whole = _standard(tensors, family)
+    whole = {**_standard(tensors, family), **sentence_transformers.dense_tensors(source)}
     return adapter.merged(whole, _standard(adapter.tensors, family)) if adapter else whole
 
 

@@ -13,16 +13,17 @@ from tpukit.data import cache, ledger
 from tpukit.data.chunk import Columns
 from tpukit.data.manifest import SKIPPED, Manifest, Records
 from tpukit.data.preparing import Request, remembered_columns, usable_chunks
-from tpukit.data.readers import Source, open_source
+from tpukit.data.readers import Source, beir, open_source
 from tpukit.data.readers.columns import as_flags
 from tpukit.data.tokenizing import Tokenizing
 from tpukit.devices.table import Accelerator
 from tpukit.errors import UsageError
-from tpukit.hub import export
+from tpukit.hub import export, sentence_transformers
 from tpukit.hub.layouts import read_spec
 from tpukit.hub.source import ModelSource
 from tpukit.hub.tokenizer import load_tokenizer
 from tpukit.models import heads
+from tpukit.models.heads.modules import Modules
 from tpukit.planner.search import Planner
 from tpukit.tasks import Task, task_class
 from tpukit.tasks.base import AS_WRITTEN
@@ -34,6 +35,7 @@ _REMEMBERED = (
     "line_by_line",
     "mlm_probability",
     "whole_word_mask",
+    "loss",
 )
 
 
@@ -45,6 +47,7 @@ class Input:
     folder: str | None
     source: Source | None
     columns: Columns
+    corpus: Source | None = None  # more documents for its queries to search
 
 
 class Job:
@@ -60,8 +63,22 @@ class Job:
         self._notes = export.trained_with(self._spec.config) if trained else {}
         unset = {k: self._notes[k] for k in self._notes.keys() & set(_REMEMBERED) - config.given}
         self.config = Config.from_options(**{**config.options(), **unset})
-        implied = heads.implied(self._spec).task if trained else "classification"
-        self.task_class = task_class(self.config.task.task or implied)
+        self.task_class = task_class(self.config.task.task or self._implied_task(trained))
+        head = self.task_class.head_class
+        if head in (heads.Embedder, heads.Reranker):
+            modules = sentence_transformers.read(self.source, self._spec, head is heads.Embedder)
+            self._spec = self._spec.from_config({**self._spec.config, **modules.as_config()})
+
+    def _implied_task(self, trained: bool) -> str:
+        spec, model = self._spec, self.config.model
+        may_keep = heads.Reranker.is_in(spec) and not model.ignore_mismatched_sizes
+        if may_keep and sentence_transformers.is_reranker(self.source, spec):
+            return "reranking"
+        if not trained:
+            return "classification"
+        head = heads.implied(spec)
+        embeds = not head.is_in(spec) and sentence_transformers.is_embedder(self.source)
+        return "embedding" if embeds else head.task
 
     @functools.cached_property
     def tokenizer(self) -> Any | None:
@@ -89,7 +106,7 @@ class Job:
         spec = self._spec
         if self.config.model.from_scratch and tokenizer is not None:
             spec = spec.for_tokenizer(tokenizer, keep_size="vocab_size" in self._overrides)
-        length = self.config.data.max_seq_length
+        length = self.config.data.max_seq_length or Modules.of_config(spec.config).max_seq_length
         return self.task_class.of(
             self.config, Tokenizing(tokenizer, spec, length), self._predicting
         )
@@ -114,7 +131,21 @@ class Job:
             kept=self.config.files.keep_columns,
         )
         folder = cache.prepared_folder(data)
-        return Input(flag, folder, None if folder else open_source(data, columns, split), columns)
+        source = None if folder else open_source(data, columns, split)
+        return Input(flag, folder, source, columns, self._corpus(data, columns, split))
+
+    def _corpus(self, data: Any, columns: Columns, split: str) -> Source | None:
+        """That of --corpus_files, or else the one that BEIR's judgements are about."""
+        files = self.config.data.corpus_files
+        if columns.form != "search" or not columns.labelled:
+            return None
+        if files and storage.exists(beir.file_in(files, "corpus")):
+            files = beir.file_in(files, "corpus")
+        if not files and (judged := beir.find(data, columns, split)):
+            files = judged.corpus
+        reading = {"encoding": columns.encoding, "skip_bad_rows": columns.skip_bad_rows}
+        asked = Columns(form="corpus", labelled=False, **reading)  # type: ignore[arg-type]
+        return open_source(files, asked) if files else None
 
     def records(self, found: Input, request: Request, on_pod: bool = False) -> Records:
         cache_dir = self.config.cache_dir
@@ -127,10 +158,15 @@ class Job:
             )
         if request.labelled and not self.task.needs_labels:
             request = dataclasses.replace(request, labelled=None)
+        if request.shuffled:
+            self._warn_if_spoiling()
+        task, corpus = self.task, None if request.shuffled else found.corpus
+        if corpus:
+            task = dataclasses.replace(task, corpus=corpus)  # type: ignore[call-arg]
         if found.source:
             for_pod = cache_dir if on_pod else None
-            records = self.cache.records(found.source, found.columns, self.task, request, for_pod)
-        elif not request.shuffled and (self.task.predicting or self.task.needs_order):
+            records = self.cache.records(found.source, found.columns, task, request, for_pod)
+        elif not request.shuffled and (task.predicting or task.needs_order or corpus):
             raise UsageError(
                 f"The records in {found.folder} are shuffled, and this needs examples in their "
                 "order. Give the files that they were prepared from."
@@ -142,6 +178,14 @@ class Job:
         if found.source and found.columns.skip_bad_rows:
             self._save_skipped(found, records)
         return records if on_pod else self.cache.nearby(records)
+
+    def _warn_if_spoiling(self) -> None:
+        changes = self.task.name != "embedding" and not self.config.model.from_scratch
+        if changes and sentence_transformers.is_embedder(self.source):
+            say(
+                f"Warning    {self.source.location} is an embedding model, and after training for "
+                f"{self.task.name} it will not be one. To keep it so, use --task=embedding."
+            )
 
     def places(self, found: Input) -> Iterator[dict[str, Any]]:
         """The `file`, `row` and `kept` cells of each example that `predict` answers, in order."""
@@ -167,7 +211,7 @@ class Job:
     def notes(self, manifest: Manifest) -> dict[str, Any]:
         """What an export remembers of its training, as defaults for `evaluate` and `predict`."""
         used = {**self.config.options(), **manifest.settings}
-        flags = {name: used[name] for name in _REMEMBERED}
+        flags = {name: used[name] for name in _REMEMBERED if name != "loss" or used[name]}
         return {**flags, "columns": manifest.columns, AS_WRITTEN: True}
 
     def planner(self, manifest: Manifest, device: Accelerator) -> Planner:
@@ -179,8 +223,10 @@ class Job:
 def describe_records(name: str, manifest: Manifest) -> str:
     """How the input was read, and what became of each row."""
     tokens = sum(length * number for length, number in manifest.lengths.items())
+    texts = sum(manifest.lengths.values())
+    several = f" with {texts:,} texts" * (texts != manifest.examples)
     sizes = (
-        f"{count(manifest.examples, 'example')}, {tokens / manifest.examples:.0f} tokens on "
+        f"{count(manifest.examples, 'example')}{several}, {tokens / texts:.0f} tokens on "
         f"average and {max(manifest.lengths)} at most"
     )
     counts = [

@@ -3,12 +3,12 @@
 import dataclasses
 import math
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 from tpukit.config import RECOMPUTE_POLICIES, Config
-from tpukit.data.chunk import Chunk
+from tpukit.data.chunk import SEARCH_FORMS
 from tpukit.data.manifest import Manifest
+from tpukit.data.preparing import text_lengths
 from tpukit.data.shards import SHARD_BYTES, SHUFFLE_SHARDS
 from tpukit.devices import backends, host, table
 from tpukit.devices.table import GIB, Accelerator
@@ -30,6 +30,7 @@ class Sample:
     positions: Counter[int] = dataclasses.field(default_factory=Counter)
     truncated: int = 0
     complete: bool = False
+    examples: int = 0
 
 
 def plan(config: Config, train_data: Any = None) -> dict[str, Any]:
@@ -42,7 +43,7 @@ def plan(config: Config, train_data: Any = None) -> dict[str, Any]:
     fastest = candidates[0]
     examples = config.plan.num_examples
     if sample and sample.complete and not examples:
-        examples = sample.lengths.total()
+        examples = sample.examples
 
     device, layout = planner.device, chosen.layout
     steps = config.maths.total_steps(examples) if examples else config.maths.max_steps
@@ -95,7 +96,7 @@ def planner_for(job: Job, sample: Sample | None = None) -> tuple[Task, Planner]:
         workload = task.workload(lengths, sample.positions)
     batch_size = config.maths.batch_size
     if sample and sample.complete and not config.plan.num_examples:
-        batch_size = min(batch_size, sample.lengths.total())
+        batch_size = min(batch_size, sample.examples)
     device = _device(config)
     device = backends.driving(backends.choose(config.mechanics, device.kind), device)
     return task, Planner(task.architecture, workload, device, batch_size, config.mechanics)
@@ -118,13 +119,17 @@ def _sample(job: Job, found: Input) -> Sample:
     if found.source is None:
         manifest = Manifest.read(found.folder or "")
         truncated = manifest.counts.get("truncated", 0)
-        return Sample(Counter(manifest.lengths), Counter(manifest.positions), truncated, True)
+        histograms = Counter(manifest.lengths), Counter(manifest.positions)
+        return Sample(*histograms, truncated, True, manifest.examples)
 
     sample = Sample()
     counts: Counter[str] = Counter()
-    chunks: Iterator[Chunk] = (dataclasses.replace(c, labels=None) for c in found.source.chunks())
+    chunks = found.source.chunks()
+    if found.columns.form not in SEARCH_FORMS:  # there, labels decide what an example is
+        chunks = (dataclasses.replace(chunk, labels=None) for chunk in chunks)
     for examples in job.task.encode(chunks, None, counts):
-        sample.lengths.update(map(len, examples["input_ids"]))
+        sample.examples += len(examples["input_ids"])
+        sample.lengths.update(text_lengths(examples))
         sample.positions.update(map(len, examples.get("positions", ())))
         if sum(map(math.prod, sample.lengths.items())) > SAMPLE_TOKENS:
             break
@@ -181,12 +186,13 @@ def _describe_data(sample: Sample, planner: Planner, chosen: Candidate) -> dict[
         for limit in (64, 128, 256, 384)
         if limit < max(sample.lengths)
     }
+    unpacked = math.ceil(layout.batch_size * planner.workload.mean_texts / layout.replicas)
     return {
-        "sampled_examples": examples,
+        "sampled_examples": sample.examples,
         "complete": sample.complete,
         "mean_length": round(planner.workload.mean_length, 1),
         "longest": max(sample.lengths),
         "truncated_share": sample.truncated / examples,
         "share_longer_than": longer,
-        "packing_gain": round(math.ceil(layout.batch_size / layout.replicas) / packed.rows, 2),
+        "packing_gain": round(unpacked / packed.rows, 2),
     }

@@ -17,6 +17,10 @@ class Architecture:
     def spec(self) -> ModelSpec:
         return self.head.spec
 
+    def last_queries(self, length: float, slots: float) -> float:
+        """The places of a row for which the last block is computed."""
+        return length if self.head.pools else slots
+
     @functools.cached_property
     def parts(self) -> dict[str, shapes.Layers]:
         spec, family = self.spec, self.spec.family

@@ -67,7 +67,11 @@ class Network(keras.Model):
 
     def call(self, rows: Tensors, mode: Mode) -> Tensor:
         mode = mode.drawn_for(rows["input_ids"], self.spec)
-        return self.logits(self.encode(rows, mode), mode)
+        head = self.architecture.head
+        if not head.pools:
+            return self.logits(self.encode(rows, mode), mode)
+        tokens = {name: x for name, x in rows.items() if name != "picks"}
+        return self.logits(head.pooled(self.encode(tokens, mode), rows), mode)
 
     def encode(self, rows: Tensors, mode: Mode) -> Tensor:
         """Hidden states at the positions in `rows["picks"]`, or without that, at all of them."""

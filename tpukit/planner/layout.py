@@ -40,6 +40,7 @@ class Layout:
     brief: bool = False  # whether the work is too little to repay compiling, where that is a choice
     # The most texts in an example. Its nth has the number `example * texts + n`, counting from 1.
     texts: int = 1
+    may_hold: bool = True  # whether a pass can stay in memory while the replicas exchange outputs
 
     def sharded_axis(self, shape: Sequence[int]) -> int | None:
         """Along which a weight's state is dealt out. Vectors are too small to be worth it."""
@@ -48,14 +49,23 @@ class Layout:
         return next((axis for axis, size in enumerate(shape) if size % self.replicas == 0), None)
 
     @property
+    def unpacked_rows(self) -> int:
+        return math.ceil(self.batch_size * self.texts / self.replicas)
+
+    @property
     def stages(self) -> list[Stage]:
-        """The passes of one replica when every example takes a row of its own."""
-        rows, size = math.ceil(self.batch_size / self.replicas), self.micro_batch_size
+        """The passes of one replica when every text takes a row of its own."""
+        rows, size = self.unpacked_rows, self.micro_batch_size
         if not self.spill_rows:
             return [Stage(0, size, math.ceil(rows / size))]
         full = Stage(0, size, self.full_passes)
         spilled = math.ceil((rows - full.end) / self.spill_rows)
         return [full, Stage(full.end, self.spill_rows, spilled)]
+
+    @property
+    def holds(self) -> bool:
+        """For a loss over the whole batch: whether the first pass is kept, and not run twice."""
+        return self.may_hold and self.stages[0].passes == 1
 
     @property
     def max_passes(self) -> int:

@@ -10,6 +10,7 @@ import math
 
 from tpukit.devices.table import Accelerator
 from tpukit.models.architecture import Architecture
+from tpukit.models.heads.batch_losses import MARKS
 from tpukit.planner.layout import Layout, round_up
 
 HEADROOM = 0.1  # for the estimate's error, fragmentation and the compiled program itself
@@ -71,6 +72,10 @@ def estimate(model: Architecture, layout: Layout, device: Accelerator) -> Memory
     waiting, own = trained * waits, _FLOAT32 * sizes.own
     if kind != "gpu" and model.head.scores_words and not model.lora_rank:
         waiting += _FLOAT32 * spec.vocab_size * spec.hidden_size  # the word table gets two
+    if model.head.batch_loss:
+        throughout, for_loss = _gathered(model, layout, lanes)
+        # Gradient sums, and a pass that is not held, come only after the loss.
+        logits += throughout + max(0, for_loss - own - (working if layout.holds else activations))
     return Memory(
         weights=_FLOAT32 * sizes.whole,
         optimizer=2 * own,
@@ -78,6 +83,16 @@ def estimate(model: Architecture, layout: Layout, device: Accelerator) -> Memory
         activations=activations,
         logits=logits,
     )
+
+
+def _gathered(model: Architecture, layout: Layout, lanes: int) -> tuple[float, float]:
+    """What a loss over the whole batch takes in all of an update, and while it is worked out."""
+    loss = model.head.batch_loss
+    assert loss is not None
+    table = layout.batch_size * layout.texts * round_up(model.head.outputs + MARKS, lanes)
+    scores = loss.scores(layout.batch_size, layout.texts)
+    packed = 4 * layout.max_rows * (layout.row_length + layout.slots)  # a batch may be very large
+    return _FLOAT32 * (packed + table), _FLOAT32 * (4 * table + 3 * scores)
 
 
 def _activations_per_token(model: Architecture, layout: Layout, lanes: int) -> tuple[float, float]:
@@ -88,7 +103,8 @@ def _activations_per_token(model: Architecture, layout: Layout, lanes: int) -> t
     cost = spec.family.cost(width, inner, spec.heads * head_size)
     dense, scores = cost.kept, spec.heads * layout.row_length
     # The last block computes little but its slots. It, and the embeddings, keep some of each token.
-    blocks, ends = spec.layers - 1 + layout.slots / layout.row_length, 5 * width
+    last = model.last_queries(layout.row_length, layout.slots) / layout.row_length
+    blocks, ends = spec.layers - 1 + last, 5 * width
     gradients = cost.gradients + scores
     return {
         "none": (ends + blocks * (dense + scores), gradients),

@@ -29,7 +29,7 @@ _EVEN_PASSES = (*range(1, 9), 10, 12, 16, 24, 32, 48, 64, 128, 256)
 _INFERENCE_PASS_TOKENS = 4096
 _CPU_INFERENCE_PASS_TOKENS = 1024  # larger buffers are mapped afresh each time, which is slower
 _BRIEF_STATES = 2**28  # tokens x width x layers, on which fused kernels win back their compiling
-_INFERENCE_WINDOW = 4096  # examples that are packed together
+_INFERENCE_WINDOW = 4096  # texts that are packed together
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,15 +81,16 @@ class Planner:
 
     def for_inference(self) -> Layout:
         """A forward pass stores nothing, so a few thousand tokens fit wherever the weights do."""
-        examples = sum(self.workload.lengths.values())
-        window = dataclasses.replace(self, batch_size=min(_INFERENCE_WINDOW, examples))
+        texts = sum(self.workload.lengths.values())
+        examples = math.ceil(min(_INFERENCE_WINDOW, texts) / max(self.workload.texts))
+        window = dataclasses.replace(self, batch_size=examples)
         base = min(window._shapes(), key=lambda shape: self._work(shape).flops)
         rows = self.mechanics.micro_batch_size
         if rows == "auto":
             on_cpu = self.device.kind == "cpu"
             size = _CPU_INFERENCE_PASS_TOKENS if on_cpu else _INFERENCE_PASS_TOKENS
             rows = max(1, size // base.row_length)
-        spec, tokens = self.model.spec, examples * self.workload.mean_length
+        spec, tokens = self.model.spec, texts * self.workload.mean_length
         brief = tokens * spec.hidden_size * spec.layers < _BRIEF_STATES
         return dataclasses.replace(base, micro_batch_size=min(rows, base.max_rows), brief=brief)
 
@@ -106,6 +107,8 @@ class Planner:
         lengths = {round_up(longest, 128 if kind == "tpu" else 8)}
         if kind == "gpu" and self.mechanics.packing and longest <= 256:  # longer rows pack tighter
             lengths |= {round_up(longest, 64), round_up(longest, 64) + 64}
+        # TensorFlow's GPUs exchange nothing within a program, and no pass outlives its program.
+        may_hold = kind != "gpu" or self.device.replicas == 1 or self.device.always_compiled
         for length in sorted(lengths):
             for slots in sorted(self._slots(length)):
                 yield Layout(
@@ -113,6 +116,8 @@ class Planner:
                     micro_batch_size=1,
                     precision=self.precision,
                     packing=self.mechanics.packing,
+                    texts=max(self.workload.texts),
+                    may_hold=may_hold,
                 )
 
     def _slots(self, length: int) -> set[int]:
@@ -146,6 +151,9 @@ class Planner:
         asked, most = self.mechanics.micro_batch_size, shape.max_rows
         if asked != "auto":
             return {min(asked, most)}
+        whole = set()
+        if self.model.head.batch_loss:  # a single pass saves a second run forwards, at any size
+            whole = {most, int(self.workload.replica_rows(shape)[-1])}
         if self.device.kind == "cpu" and most * shape.row_length > 2 * _CPU_PASS_TOKENS:
             most = min(most, max(1, _CPU_PASS_TOKENS // shape.row_length))
         if self.device.op_by_op:
@@ -155,17 +163,23 @@ class Planner:
             updates = {most, *np.quantile(rows, (0.5, 0.8, 0.9, 0.96, 1), method="higher")}
         even = {math.ceil(rows / passes) for rows in updates for passes in _EVEN_PASSES}
         sizes = {*range(1, min(most, 8) + 1), *even}
-        return {min(size, most, max(1, _PASS_TOKENS // shape.row_length)) for size in sizes}
+        return {min(size, most, max(1, _PASS_TOKENS // shape.row_length)) for size in sizes} | whole
 
     def _with_spills(self, layout: Layout) -> list[Layout]:
         """`layout` with small passes for the rows over a usual update's, and perhaps without."""
         rows, size = self.workload.replica_rows(layout), layout.micro_batch_size
         usual, large = int(rows[len(rows) // 2]), int(rows[-1])
-        conceivable = min(math.ceil(layout.batch_size / layout.replicas), 2 * large - usual + 1)
+        conceivable = min(layout.unpacked_rows, 2 * large - usual + 1)
         found = []
         for passes in sorted({max(usual // size, 1), math.ceil(usual / size)}):
             small = max(large - passes * size, math.ceil(size / 16))
-            if not self.device.op_by_op and passes * size < conceivable and small < size:
+            if (
+                passes == 1 and layout.may_hold and self.model.head.batch_loss
+            ):  # only a lone first pass can be held
+                helps = size < layout.unpacked_rows
+            else:
+                helps = not self.device.op_by_op and passes * size < conceivable and small < size
+            if helps:
                 found.append(dataclasses.replace(layout, full_passes=passes, spill_rows=small))
 
         def is_needed(spilling: Layout) -> bool:
@@ -176,7 +190,9 @@ class Planner:
             )
             return without > _WORST_SPILL * with_it
 
-        return found if any(map(is_needed, found)) else [layout, *found]
+        return (
+            found if not self.device.op_by_op and any(map(is_needed, found)) else [layout, *found]
+        )
 
     def _work(self, layout: Layout) -> speed.Work:
         return speed.work(self.model, layout, self.workload, self.device)

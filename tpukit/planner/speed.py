@@ -47,7 +47,7 @@ class Work:
 def row_flops(model: Architecture, length: float, slots: float, recompute: str = "none") -> float:
     """Matmul FLOPs to train on one row. The last block runs on the slots only, but for K and V."""
     spec, width = model.spec, model.spec.hidden_size
-    queries = (spec.layers - 1) * length + slots
+    queries = (spec.layers - 1) * length + model.last_queries(length, slots)
     cost = _cost(model)
     dense = 2 * queries * cost.query_weights + 2 * spec.layers * length * cost.key_weights
     adapters = 2 * length * model.adapter_parameters
@@ -63,7 +63,7 @@ def work(model: Architecture, layout: Layout, workload: Workload, device: Accele
     passes, rows = computed(layout, filled)
     if device.op_by_op:  # it computes no empty row. It skips padding too, so this is a bound
         rows = float(filled.mean())
-    flops = rows * row_flops(model, layout.row_length, layout.slots, layout.recompute)
+    flops = _flops(model, layout, rows)
     return Work(passes, rows, flops, seconds(parts(model, layout, device, passes, rows)))
 
 
@@ -78,15 +78,17 @@ def parts(
     spec, recompute = model.spec, layout.recompute
     size = 4 if layout.precision == "float32" else 2
     bandwidth = device.bandwidth_gbs * 1e9
-    queries = rows * ((spec.layers - 1) * layout.row_length + layout.slots)
+    last = model.last_queries(layout.row_length, layout.slots)
+    queries = rows * ((spec.layers - 1) * layout.row_length + last)
+    again = _replayed(model, layout, rows) / rows
 
     cost = _cost(model)
     forwards = cost.swept_forwards
     backwards = cost.swept_backwards + 30 * spec.hidden_size * bool(model.lora_rank)
-    swept = size * queries * (forwards * (1 + (recompute == "full")) + backwards)
+    swept = size * queries * (forwards * (1 + again + (recompute == "full")) + backwards)
     swept += 24 * rows * layout.slots * model.head.outputs
     swept += size * queries * 6 * spec.hidden_size * (recompute == "attention")  # queries and keys
-    score_sweeps = 11 if recompute == "none" else 15
+    score_sweeps = (11 if recompute == "none" else 15) + 4 * again
 
     # A pass touches only a few rows of an embedding table.
     used = model.parameters - model.embedding_parameters * (not model.head.scores_words)
@@ -98,12 +100,11 @@ def parts(
     exchanged = 4 * model.trained_parameters * layout.sharded * (max(passes, 1) - 1 + _MORE_CALLS)
     shares = layout.replicas if layout.sharded else 1
 
-    flops = rows * row_flops(model, layout.row_length, layout.slots, recompute)
     return Parts(
-        matmuls=flops / peak_flops(device, layout.precision),
+        matmuls=_flops(model, layout, rows) / peak_flops(device, layout.precision),
         sweeps=swept / bandwidth,
         scores=score_sweeps * size * queries * spec.heads * layout.row_length / bandwidth,
-        layers=_LAYER_SECONDS * passes * spec.layers * (4 / 3 if recompute == "full" else 1),
+        layers=_LAYER_SECONDS * passes * spec.layers * (1 + (again + (recompute == "full")) / 3),
         weights=(moved + _LINK_SLOWDOWN * exchanged) / bandwidth,
         optimizer=_OPTIMIZER_BYTES * model.trained_parameters / shares / bandwidth,
     )
@@ -131,6 +132,21 @@ def mfu_per_token(
     length = workload.mean_length
     useful = row_flops(model, length, workload.scored(length)) / length
     return useful / (peak_flops(device, precision) * device.replicas)
+
+
+def _flops(model: Architecture, layout: Layout, rows: float) -> float:
+    shape = model, layout.row_length, layout.slots
+    flops = rows * row_flops(*shape, layout.recompute)
+    if loss := model.head.batch_loss:
+        flops += _replayed(model, layout, rows) * row_flops(*shape) / (2 if model.lora_rank else 3)
+        scores = loss.blocks(layout.batch_size) * loss.scores(layout.batch_size, layout.texts)
+        flops += 3 * 2 * scores * model.head.outputs
+    return flops
+
+
+def _replayed(model: Architecture, layout: Layout, rows: float) -> float:
+    """The rows that go forwards twice, for a loss over the whole batch."""
+    return max(rows - layout.holds * layout.micro_batch_size, 0) if model.head.batch_loss else 0
 
 
 def _cost(model: Architecture) -> Cost:

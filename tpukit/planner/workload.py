@@ -17,14 +17,16 @@ _QUANTILES = np.array([statistics.NormalDist().inv_cdf((n + 0.5) / 128) for n in
 @dataclasses.dataclass(frozen=True, eq=False)
 class Workload:
     """Attributes:
-    lengths: How many examples have each length.
+    lengths: How many texts have each length.
     scored_share: The share of an example's tokens that the head scores; 0 for just one token.
     most_scored: The most positions that any example has scored.
+    texts: How many examples have each number of texts, which are packed one by one.
     """
 
     lengths: Mapping[int, int]
     scored_share: float = 0.0
     most_scored: int = 1
+    texts: Mapping[int, int] = dataclasses.field(default_factory=lambda: {1: 1})
 
     @property
     def longest(self) -> int:
@@ -34,23 +36,26 @@ class Workload:
     def mean_length(self) -> float:
         return float(np.average(list(self.lengths), weights=list(self.lengths.values())))
 
+    @functools.cached_property
+    def mean_texts(self) -> float:
+        return float(np.average(list(self.texts), weights=list(self.texts.values())))
+
     def cut_to(self, limit: int) -> "Workload":
         lengths: Counter[int] = Counter()
         for length, examples in self.lengths.items():
             lengths[min(length, limit)] += examples
         most = math.ceil(self.most_scored * min(1, limit / self.longest))
-        return Workload(lengths, self.scored_share, most)
+        return Workload(lengths, self.scored_share, most, self.texts)
 
     def scored(self, length: float) -> int:
         return min(max(1, round(self.scored_share * length)), self.most_scored)
 
     def replica_rows(self, layout: Layout) -> np.ndarray:
         """The rows of the busiest replica, in equally likely updates from smallest to largest."""
+        texts = math.ceil(layout.batch_size * self.mean_texts)
         if not layout.packing:
-            return np.ceil([layout.batch_size / layout.replicas])
-        return np.ceil(
-            self._spread(layout.batch_size, layout.row_length, layout.slots) / layout.replicas
-        )
+            return np.ceil([texts / layout.replicas])
+        return np.ceil(self._spread(texts, layout.row_length, layout.slots) / layout.replicas)
 
     @functools.lru_cache(256)  # noqa: B019  (a plan asks the same question for every candidate)
     def _spread(self, batch_size: int, row_length: int, slots: int) -> np.ndarray:

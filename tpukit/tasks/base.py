@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from tpukit.config import Config
+from tpukit.config import LOSSES, Config
 from tpukit.data import labels as labelling
 from tpukit.data.chunk import Chunk, Fault
 from tpukit.data.labels import LabelSurvey
@@ -25,6 +25,7 @@ from tpukit.data.tokenizing import Tokenizing
 from tpukit.errors import UsageError
 from tpukit.models.architecture import Architecture
 from tpukit.models.heads import Head
+from tpukit.models.heads.sequence import SequenceHead
 from tpukit.models.ops import Tensor, Tensors
 from tpukit.models.spec import ModelSpec
 from tpukit.options import label_name
@@ -38,6 +39,10 @@ if TYPE_CHECKING:
     from tpukit.data.pipeline import Features, Targets
 
 AS_WRITTEN = "labels_as_written"  # what an export notes, since those of 0.1.0 were not
+_FOR_EMBEDDING = (
+    *("matryoshka_dims", "truncate_dim", "corpus_files"),
+    *("prompt", "query_prompt", "document_prompt"),
+)
 
 Scored = Iterable[tuple[Mapping[str, Any], np.ndarray]]
 """Each record in order, with what `Task.output` made of the logits at its scored positions."""
@@ -137,13 +142,20 @@ class Task(abc.ABC):
         return dataclasses.replace(self, studied=studied)
 
     def check_flags(self) -> None:
-        """Refuses to ignore class weights, or to throw away a fine-tuned head, unasked."""
+        """Refuses to ignore another task's flags, or to throw away a fine-tuned head, unasked."""
         model = self.config.model
         if self.config.task.class_weights and self.name != "classification":
             raise UsageError(f"--class_weights is for classification, and --task is {self.name}.")
+        loss = self.config.task.loss
+        if loss and loss not in LOSSES.get(self.name, ()):
+            raise UsageError(f"--loss={loss} is not a loss of --task={self.name}.")
+        for flag in _FOR_EMBEDDING if self.name != "embedding" else ():
+            if self.config.options()[flag]:
+                raise UsageError(f"--{flag} is for embedding, and --task is {self.name}.")
         asked = model.ignore_mismatched_sizes or model.from_scratch
         head = self.head_class
-        if head.problem_type and self.spec.has_head(head.suffix) and not (self.keep_head or asked):
+        is_tuned = issubclass(head, SequenceHead) and self.spec.has_head(head.suffix)
+        if is_tuned and not (self.keep_head or asked):
             raise UsageError(
                 f"The model was trained for {self.spec.problem_type.replace('_', ' ')}, and --task "
                 f"is {self.name}. To train a new head, add --ignore_mismatched_sizes."
@@ -181,6 +193,9 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def targets(self, manifest: Manifest) -> Targets: ...
+
+    def training_targets(self, manifest: Manifest) -> Targets:
+        return self.targets(manifest)
 
     def output(self, logits: Tensor, rows: Tensors) -> Tensor:
         """What of each slot goes back to the host."""
@@ -224,19 +239,7 @@ class TaskWithClasses(Task):
         return {**super().settings, "odd_classes": sorted(filter(labelling.is_missing, self.named))}
 
     def faults(self, chunk: Chunk) -> Iterable[Fault]:
-        rows = [row if isinstance(row, tuple) else (row,) for row in chunk.labels or ()]
-        names = {label: label_name(label) for label in set().union(*rows)}
-        missing = {
-            x for x, name in names.items() if labelling.is_missing(name) and name not in self.named
-        }
-        return [
-            *super().faults(chunk),
-            *(
-                Fault(at, _no_label(names[label]))
-                for at, row in enumerate(rows if missing else ())
-                for label in missing.intersection(row)
-            ),
-        ]
+        return [*super().faults(chunk), *missing_labels(chunk, self.named)]
 
     def surveyed(self, found: LabelSurvey) -> LabelSurvey:
         """Asks about doubtful labels before any time is spent on tokenizing."""
@@ -311,6 +314,17 @@ class TaskWithClasses(Task):
 
     def describe(self) -> str:
         return f"{self.name}, with the classes {labelling.describe(self.classes)}"
+
+
+def missing_labels(chunk: Chunk, classes: Sequence[str]) -> list[Fault]:
+    rows = [row if isinstance(row, tuple) else (row,) for row in chunk.labels or ()]
+    names = {label: label_name(label) for label in set().union(*rows)}
+    missing = {x for x, name in names.items() if labelling.is_missing(name) and name not in classes}
+    return [
+        Fault(at, _no_label(names[label]))
+        for at, row in enumerate(rows if missing else ())
+        for label in missing.intersection(row)
+    ]
 
 
 def _no_label(name: str) -> str:

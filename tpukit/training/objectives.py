@@ -1,14 +1,18 @@
-"""How one replica's passes make its part of an update's gradient."""
+"""How one replica's passes make its part of an update's gradient.
 
-from collections.abc import Callable
+Over all replicas, an objective's gradients add up to that of its total `loss`.
+"""
+
+import functools
+
+from keras import ops
 
 from tpukit.engines.base import Sums
+from tpukit.models.heads.batch_losses import MARKS
 from tpukit.models.mode import Mode
 from tpukit.models.ops import Tensor, Tensors
-from tpukit.training.passes import Passes, forward
-
-Objective = Callable[[Passes], Sums]
-"""Over all replicas, its gradients must add up to that of the total `loss`."""
+from tpukit.planner.layout import Stage
+from tpukit.training.passes import Passes, Started, forward
 
 
 def summed_loss(passes: Passes) -> Sums:
@@ -19,4 +23,84 @@ def summed_loss(passes: Passes) -> Sums:
         _, totals = forward(network, rows, mode, network.architecture.head.emphasis(rows))
         return totals["loss"], totals
 
-    return passes.gradient_sums(loss)
+    def one_pass(passes: Passes, stage: Stage, index: Tensor) -> Sums:
+        _, totals, backward = passes.start(loss, stage, index)
+        return backward(passes.scale), totals
+
+    def program() -> Sums:
+        return passes.gradient_sums(functools.partial(one_pass, passes.with_copies()))
+
+    return passes.builder.compiled(program)()
+
+
+def gathered_loss(passes: Passes) -> Sums:
+    """For a loss that compares the texts of the whole batch (Gao et al. 2021, "GradCache").
+
+    The passes run forwards, and keep only their outputs. The replicas join those in one table, and
+    each works out the loss's gradient for it. The passes then run again, with the same dropout, and
+    send that gradient backwards. A pass that the layout holds runs only once.
+    """
+    builder, layout, passes = passes.builder, passes.layout, passes.with_copies()
+    first, outputs = layout.stages[0], functools.partial(forward, passes.network)
+    held = passes.start(outputs, first, 0) if layout.holds else None
+    table = builder.across(builder.compiled(lambda: _own_outputs(passes, held))())
+
+    def program() -> Sums:
+        loss, examples, slopes = _loss_and_gradient(passes, table)
+
+        def one_pass(stage: Stage, index: Tensor) -> Sums:
+            is_held = held is not None and stage == first
+            _, totals, backward = held if held and is_held else passes.start(outputs, stage, index)
+            numbers = passes.one(stage, index)[0]["slot_examples"]
+            return backward(ops.take(slopes, numbers, axis=0)), totals
+
+        sums, totals = passes.gradient_sums(one_pass)
+        once = ops.cast(ops.equal(passes.place[-1], 0), "float32")  # for all the replicas
+        whole = {"loss": loss, "weight": examples, "examples": examples}
+        return sums, {**totals, **{name: x * once for name, x in whole.items()}}
+
+    return builder.compiled(program)()
+
+
+def _own_outputs(passes: Passes, held: Started | None) -> Tensor:
+    """A line for each text of the batch, by its number, with its output and then its marks.
+
+    The lines of other replicas' texts are 0, and the first line takes the empty slots.
+    """
+    layout, network = passes.layout, passes.network
+    lines, width = layout.batch_size * layout.texts + 1, network.architecture.head.outputs + MARKS
+
+    def add(stage: Stage, index: Tensor, table: Tensor, found: Tensor | None = None) -> Tensor:
+        rows, mode = passes.one(stage, index)
+        found = forward(network, rows, mode)[0] if found is None else found
+        entries = ops.reshape(ops.concatenate([found, rows["labels"]], axis=-1), (-1, width))
+        numbers = ops.reshape(rows["slot_examples"], (-1,))
+        return table + ops.segment_sum(entries, numbers, num_segments=lines)
+
+    table = ops.zeros((lines, width), "float32")
+    if held:
+        table = add(layout.stages[0], 0, table, held[0])
+    for stage in layout.stages[bool(held) :]:
+        table = passes.builder.repeat(functools.partial(add, stage), passes.reached(stage), table)
+    return table
+
+
+def _loss_and_gradient(passes: Passes, table: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The summed loss, the number of examples, and the scaled gradient for each line's output."""
+    builder, layout, loss = (
+        passes.builder,
+        passes.layout,
+        passes.network.architecture.head.batch_loss,
+    )
+    assert loss is not None
+    table = ops.reshape(table[1:], (layout.batch_size, layout.texts, -1))
+    outputs, marks = table[..., :-MARKS], table[..., -MARKS:]
+
+    def add(block: Tensor, sums: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        value, gradient = builder.gradient(lambda x: loss(x, marks, block), outputs)
+        return sums[0] + value, sums[1] + gradient
+
+    start = ops.zeros((), "float32"), ops.zeros_like(outputs)
+    total, gradient = builder.repeat(add, loss.blocks(layout.batch_size), start)
+    slopes = ops.pad(ops.reshape(gradient, (-1, outputs.shape[-1])), ((1, 0), (0, 0)))
+    return total, ops.sum(ops.cast(marks[:, 0, 0] > 0, "float32")), slopes * passes.scale

@@ -7,15 +7,17 @@ from typing import Any
 
 from keras import ops
 
-from tpukit.engines.base import Builder, Copies, Sums
+from tpukit.engines.base import Backward, Builder, Copies, Sums
 from tpukit.models import noise
 from tpukit.models.mode import Mode
 from tpukit.models.network import Network
 from tpukit.models.ops import Tensor, Tensors
 from tpukit.planner.layout import Layout, Stage
 
-Loss = Callable[[Tensors, Mode], tuple[Tensor, Tensors]]
+Forward = Callable[[Tensors, Mode], tuple[Tensor, Tensors]]
 """Given the rows of a pass, what to take the gradient of, and the totals to report."""
+
+Started = tuple[Tensor, Tensors, Backward]
 
 
 def forward(
@@ -52,21 +54,27 @@ class Passes:
     packed: Tensors
     place: Sequence[Tensor]
     scale: Tensor
+    copies: Copies = dataclasses.field(default_factory=dict)
 
-    def gradient_sums(self, loss: Loss) -> Sums:
-        weights, copies = list(self.network.trained_weights().values()), self._copies()
+    def start(self, function: Forward, stage: Stage, index: Tensor) -> Started:
+        """The forward half of one pass."""
+        rows, mode = self.one(stage, index)
+        return self.builder.pullback(
+            lambda own: function(rows, dataclasses.replace(mode, copies=own)),
+            *(self._weights, self.copies),
+        )
 
-        def one_pass(stage: Stage, index: Tensor) -> Sums:
-            rows, mode = self._pass(stage, index)
-            return self.builder.gradients(
-                lambda own: loss(rows, dataclasses.replace(mode, copies=own)),
-                *(weights, copies, self.scale),
-            )
+    def gradient_sums(self, one_pass: Callable[[Stage, Tensor], Sums]) -> Sums:
+        stages = [(functools.partial(one_pass, x), self.reached(x)) for x in self.layout.stages]
+        return self.builder.accumulate(stages, self._weights)
 
-        stages = [(functools.partial(one_pass, x), self._reached(x)) for x in self.layout.stages]
-        return self.builder.accumulate(stages, weights)
+    def with_copies(self) -> "Passes":
+        """Casts the matrices, if the passes are to share them in 16 bits."""
+        matrices = self.network.matrices() if self.layout.casts_once else ()
+        copies = {id(each): ops.cast(each.value, self.layout.precision) for each in matrices}
+        return dataclasses.replace(self, copies=copies)
 
-    def _pass(self, stage: Stage, index: Tensor) -> tuple[Tensors, Mode]:
+    def one(self, stage: Stage, index: Tensor) -> tuple[Tensors, Mode]:
         start = stage.start + index * stage.size
         in_passes = {
             name: ops.reshape(x[stage.start : stage.end], (stage.passes, stage.size, *x.shape[1:]))
@@ -75,15 +83,15 @@ class Passes:
         }
         rows = {name: ops.take(x, index, axis=0) for name, x in in_passes.items()}
         seed = noise.seed_of(*self.place, start)  # type: ignore[call-arg]
-        mode = Mode(self.builder.compiler, seed, self.layout.recompute)
+        mode = Mode(self.builder.compiler, seed, self.layout.recompute, self.copies)
         return self.builder.in_use(rows, self.packed["rows"] - start), mode
 
-    def _reached(self, stage: Stage) -> Tensor | int:
+    def reached(self, stage: Stage) -> Tensor | int:
         if stage.start == 0 and stage.passes == 1:  # it always runs, so it needs no loop
             return 1
         left = self.packed["rows"] - stage.start
         return ops.minimum((left + stage.size - 1) // stage.size, stage.passes)
 
-    def _copies(self) -> Copies:
-        matrices = self.network.matrices() if self.layout.casts_once else ()
-        return {id(each): ops.cast(each.value, self.layout.precision) for each in matrices}
+    @property
+    def _weights(self) -> list[Any]:
+        return list(self.network.trained_weights().values())

@@ -15,7 +15,7 @@ from tpukit.models.mode import Mode
 from tpukit.models.network import Network
 from tpukit.models.ops import Tensor, Tensors
 from tpukit.planner.layout import Layout
-from tpukit.training.objectives import Objective, summed_loss
+from tpukit.training import objectives
 from tpukit.training.optimizer import AdamW
 from tpukit.training.passes import Passes, forward
 
@@ -45,7 +45,6 @@ class Step:
 @dataclasses.dataclass(frozen=True)
 class TrainStep(Step):
     optimizer: AdamW
-    objective: Objective = summed_loss
 
     @functools.cached_property
     def run(self) -> Callable[[Iterator[Any], int], dict[str, float]]:
@@ -68,14 +67,13 @@ class TrainStep(Step):
 
     def reduced_gradients(self, packed: Any) -> Sums:
         """The gradient of the summed loss, and the totals, over all replicas."""
-        optimizer = self.optimizer
+        optimizer, compares = self.optimizer, self.network.architecture.head.batch_loss
+        objective = objectives.gathered_loss if compares else objectives.summed_loss
 
         def on_replica(own: Tensors, replica: Tensor) -> Sums:
             place = *map(ops.convert_to_tensor, (optimizer.seed, optimizer.iterations)), replica
             scale = optimizer.loss_scale
-            return self.objective(
-                Passes(self.builder, self.network, self.layout, own, place, scale)
-            )
+            return objective(Passes(self.builder, self.network, self.layout, own, place, scale))
 
         return self.builder.summed(on_replica, packed, list(optimizer.weights.values()))
 

@@ -56,7 +56,7 @@ class Updater:
 
     def updates(self) -> Iterable[Any]:
         """The input, from the optimizer's step on."""
-        targets = self._task.targets(self._records.manifest)
+        targets = self._task.training_targets(self._records.manifest)
         feed = pipeline.Feed(self._records, self._plan.layout, targets)
         seed, first_step = self.optimizer.maths.seed, int(self.optimizer.iterations.numpy())
         return self.engine.feed(lambda: feed.training(seed, first_step))

@@ -1,6 +1,7 @@
 """Turns the rows of a table into chunks of checked values."""
 
 import dataclasses
+import functools
 import itertools
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -63,7 +64,8 @@ class ChunkReader:
         is_judged = _is_judged(table, columns)
         wanted = [*columns.names, *[annotations.VERDICT] * is_judged]
         classes = table.classes.get(columns.label or "", ())
-        read_text = values.words if columns.form == "tags" else values.text
+        first = values.words if columns.form == "tags" else values.text
+        readers = [first, *[values.texts if columns.form == "pairs" else first] * len(columns.text)]
         for rows, remarks in _batches(table.rows(wanted)):
             batch = _Batch(wanted, [cells for _, cells in rows])
             if is_judged:
@@ -73,7 +75,7 @@ class ChunkReader:
                 table.source,
                 table.unit,
                 [number for number, _ in rows],
-                texts=tuple(batch.convert(name, read_text, bad="") for name in columns.text),
+                texts=tuple(map(functools.partial(batch.convert, bad=""), columns.text, readers)),
                 tokens={
                     ours: _stacked(batch.convert(theirs, values.ids))
                     for ours, theirs in columns.feature_names
@@ -110,6 +112,9 @@ class ChunkReader:
             case "number":
                 self._numbers.decide(batch.cells[name])
                 return batch.convert(name, self._numbers.read)
+            case "pairs":
+                self._numbers.decide(batch.cells[name])
+                return batch.convert(name, self._numbers.read_each, chunk.texts[1])
             case "answers":
                 return batch.convert(name, values.answers)
             case "set":

@@ -5,9 +5,10 @@ import functools
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
-from tpukit.data.chunk import Columns
+from tpukit.data.chunk import SEARCH_FORMS, Columns
 from tpukit.errors import UsageError
 from tpukit.options import as_flag
 
@@ -36,6 +37,20 @@ _FEATURES: dict[str, _Tiers] = {
     "token_type_ids": (("tokentypeids",), ("segmentids", "inputtypeids", "typeids")),
 }
 _MASKED = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")  # google-research/bert's
+_QUERY: _Tiers = (("anchor", "query"), ("question",))
+_DOCUMENT: _Tiers = (
+    ("positive", "positives", "pos"),
+    ("passage", "passages", "document", "documents", "doc", "docs", "candidates", "answer"),
+    ("context", "response"),
+)
+_NEGATIVE = re.compile(r"(hard)?neg(ative)?s?\d*")
+GRADE = "qrels score"  # the label of a pair that is known to match, which says how well
+# A pair with a label that went unread would be taken to match.
+_PAIR_LABEL: _Tiers = (
+    (*_LABELS, "qrelsscore"),
+    (*_SCORES, "scores", "relevance"),
+    ("isduplicate", "quality", "relevant", "isrelevant", "isselected", "rating"),
+)
 _QUESTION_ID: _Tiers = (("id",), ("qid", "questionid", "qasid"))
 
 
@@ -67,6 +82,9 @@ _FORMS = {
         "the question and then its context",
     ),
     "none": _Form(_TEXT, ()),
+    "pairs": _Form((*_QUERY, *_DOCUMENT, *_TEXT), _PAIR_LABEL),
+    "corpus": _Form((*_DOCUMENT, *_TEXT), ()),
+    "search": _Form((*_QUERY, *_DOCUMENT, *_TEXT), (*_PAIR_LABEL, *_CLASS)),
 }
 # Unlike "question" or "target", these are nobody's class name.
 _NEVER_VALUES = {key for entry in _TEXT[0] for key in entry.split()} - {"question"} | {"label"}
@@ -80,6 +98,9 @@ def select(source: str, names: Sequence[str], asked: Columns) -> Columns:
     The label is None where no single column is obviously it, since not every command needs one.
     """
     header, form = _Header(source, names), _FORMS[asked.form]
+    kept = tuple(header.require(name, "--keep_columns") for name in asked.kept)
+    if asked.form in SEARCH_FORMS:
+        return dataclasses.replace(_for_search(header, asked), kept=kept)
     remembered = asked.remembered or Columns()
     renamed = dict(asked.feature_names)
     label = _label(header, asked, renamed.pop("labels", None) or renamed.pop("label", None))
@@ -108,7 +129,6 @@ def select(source: str, names: Sequence[str], asked: Columns) -> Columns:
         if asked.label is not None:
             raise UsageError(f"{source}: --label_column names {label!r}, which is the text.")
         label = None
-    kept = tuple(header.require(name, "--keep_columns") for name in asked.kept)
     if text:
         ids = header.recognise_one(_QUESTION_ID) if asked.form == "answers" else None
         return Columns(text, label, form=asked.form, ids=ids, kept=kept)
@@ -122,6 +142,77 @@ def select(source: str, names: Sequence[str], asked: Columns) -> Columns:
         f"--text_columns takes {form.takes}, and --label_column the label (0-based numbers if "
         f"there is no header).{for_ids}{either}"
     )
+
+
+def _for_search(header: "_Header", asked: Columns) -> Columns:
+    """To predict, one text to embed or one pair to score. Otherwise, whatever the table offers."""
+    text = tuple(header.require(name, "--text_columns") for name in asked.text)
+    trained = (asked.remembered or Columns()).text[:2]
+    if asked.form == "corpus":
+        return Columns(header.recognise(_DOCUMENT[:2]) or _to_embed(header, (), ()))
+    if asked.form == "search" and not asked.labelled:
+        return Columns(_to_embed(header, text, trained))
+    known = text or header.find_all(trained) or _query_and_document(header)
+    text = known or header.recognise(_TEXT)
+    if len(text) < 1 + (asked.form == "pairs"):
+        raise UsageError(
+            f"{header.source}: cannot tell which columns hold the query and its document. Its "
+            f"columns are {listed(header.names)}. Name them, and then any negatives, with "
+            "--text_columns."
+        )
+    if not asked.labelled:
+        return Columns(text[:2])
+    if len(text) == 1:
+        return Columns(text, _label(header, dataclasses.replace(asked, form="class"), None))
+
+    if not asked.text:
+        text += tuple(x for x in header.names if _NEGATIVE.fullmatch(_key(x)) and x not in text)
+    if len(text) > 2:
+        if asked.label is not None:
+            raise UsageError(f"{header.source}: give negatives or a --label_column, not both.")
+        return Columns(text, form="pairs")
+    label = _label(header, dataclasses.replace(asked, form="pairs"), None)
+    others = [name for name in header.names if name not in text and not _is_id(name)]
+    if label and asked.label is None and _key(text[0]) == "premise":
+        raise UsageError(
+            f"{header.source}: {label!r} seems to hold classes of entailment, and not how alike "
+            f"the texts are. If a higher number does mean more alike, add --label_column={label}."
+        )
+    if not known and label is None and others:
+        raise UsageError(
+            f"{header.source}: does every pair match, or does one of {listed(others)} say so? Name "
+            f"that with --label_column, or if all match, pass {as_flags(Columns(text))}."
+        )
+    return Columns(text, label, form="pairs")
+
+
+def _query_and_document(header: "_Header") -> tuple[str, ...]:
+    found = header.recognise(_QUERY) + header.recognise((*_DOCUMENT, ("text", "sentence")))
+    return found if len(found) == 2 else ()
+
+
+def _to_embed(header: "_Header", named: tuple[str, ...], trained: Sequence[str]) -> tuple[str, ...]:
+    """One column, or a title and the text that it is to be put before, as BEIR has them."""
+    if len(named) == 2 and _key(named[0]) == "title":
+        return named
+    if not named and {"_id", "title", "text"} <= set(header.names):
+        return "title", "text"
+    found = named or tuple(filter(None, map(header.find, trained)))
+    found = found or tuple(header.candidates([[*chain(*_QUERY, *_DOCUMENT, _TEXT[0])], *_TEXT]))
+    if len(found) != 1:
+        raise UsageError(
+            f"{header.source}: which one column is to be embedded? Name it with --text_columns."
+            + _either("text_columns", found or header.names)
+        )
+    return found
+
+
+def role_of(name: str) -> str | None:
+    """Whether a column holds a "query" or a "document", if its name says."""
+    if _key(name) in chain(*_QUERY):
+        return "query"
+    is_document = _key(name) in chain(*_DOCUMENT, ["title"]) or _NEGATIVE.fullmatch(_key(name))
+    return "document" if is_document else None
 
 
 def _label(header: "_Header", asked: Columns, renamed: str | None) -> str | None:
@@ -228,16 +319,16 @@ class _Header:
     """A table's column names, looked up whatever their case, spacing and punctuation."""
 
     def __init__(self, source: str, names: Sequence[str]) -> None:
-        self._source = source
-        self._names = names
+        self.source = source
+        self.names = names
 
     def find(self, name: str | None) -> str | None:
         if name is None:
             return None
-        found = [each for each in self._names if each == name]
-        found = found or [each for each in self._names if _key(each) == _key(name)]
+        found = [each for each in self.names if each == name]
+        found = found or [each for each in self.names if _key(each) == _key(name)]
         if len(found) > 1:
-            raise UsageError(f"{self._source} has the columns {listed(found)}. Rename all but one.")
+            raise UsageError(f"{self.source} has the columns {listed(found)}. Rename all but one.")
         return found[0] if found else None
 
     def find_all(self, names: Sequence[str]) -> tuple[str, ...]:
@@ -247,12 +338,12 @@ class _Header:
 
     def require(self, name: str, flag: str) -> str:
         found = self.find(name)
-        if found is None and name.isdecimal() and int(name) < len(self._names):
-            found = self.find(self._names[int(name)])
+        if found is None and name.isdecimal() and int(name) < len(self.names):
+            found = self.find(self.names[int(name)])
         if found is None:
             raise UsageError(
-                f"{self._source} has no column {name!r}, which {flag} names. "
-                f"Its columns are {listed(self._names)}."
+                f"{self.source} has no column {name!r}, which {flag} names. "
+                f"Its columns are {listed(self.names)}."
             )
         return found
 
@@ -260,7 +351,7 @@ class _Header:
         """Returns the columns that are named in the first tier to name any."""
         for tier in tiers:
             keys = " ".join(tier).split()
-            if found := [name for name in self._names if _key(name) in keys]:
+            if found := [name for name in self.names if _key(name) in keys]:
                 return found
         return []
 
@@ -274,6 +365,10 @@ class _Header:
 
     def recognise_one(self, tiers: _Tiers) -> str | None:
         return next(iter(self.recognise(tiers)), None)
+
+
+def _is_id(name: str) -> bool:
+    return bool(re.fullmatch(r"|.*id\d?|idx|index|unnamed0", _key(name)))
 
 
 def _key(name: str) -> str:

@@ -85,7 +85,7 @@ class Picker:
         self._ends_in_label = layout.names[self._last] in chosen.label_names
         # The column whose values show whether a row has been pushed to the right.
         self._anchor = self._last if self._ends_in_label else len(layout.names) - 1
-        is_scored = chosen.form == "number" and chosen.label is not None
+        is_scored = chosen.form in ("number", "pairs") and chosen.label is not None
         self._score = layout.names.index(chosen.label_names[0]) if is_scored else None
         self._are_numbers = self._score == self._anchor
         self._seen: set[str] = set()

@@ -4,9 +4,10 @@ import collections
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from typing import Any
 
+from tpukit.console import count
 from tpukit.data.readers import values
 
 _FORMS = {
@@ -44,6 +45,15 @@ class Numbers:
         if not isinstance(value, int | float) or not abs(value) < math.inf:
             raise ValueError("it must be one finite number, such as 3.5")
         return float(min(max(value, -1e300), 1e300))  # JSON's whole numbers have no limit.
+
+    def read_each(self, value: Any, documents: Sized) -> tuple[float, ...]:
+        """A number, or a list with one for each of the documents."""
+        is_printed = isinstance(value, str) and value.lstrip().startswith("[")
+        value = values.listed(values.literal(value) if is_printed else value)
+        numbers = value if isinstance(value, list) else [value]
+        if len(numbers) != max(len(documents), 1):
+            raise ValueError(f"the row has {count(len(documents), 'document')} to label")
+        return tuple(map(self.read, numbers))
 
     def _parse(self, text: str) -> float | None:
         if _WHOLE.fullmatch(text) or (self._mark == "." and _DECIMAL.fullmatch(text)):

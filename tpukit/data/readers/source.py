@@ -10,9 +10,9 @@ import numpy as np
 
 from tpukit import storage
 from tpukit.data import run_files
-from tpukit.data.chunk import Chunk, Columns
+from tpukit.data.chunk import SEARCH_FORMS, Chunk, Columns
 from tpukit.data.ledger import Ledger
-from tpukit.data.readers import arrays, formats, memory, records, text, tfds, word_rows
+from tpukit.data.readers import arrays, beir, formats, memory, records, text, tfds, word_rows
 from tpukit.data.readers.chunking import ChunkReader
 from tpukit.data.readers.columns import are_alike, ask_for_label, listed, select
 from tpukit.data.readers.patterns import named_patterns
@@ -39,8 +39,9 @@ class Source:
         """The examples that `ledger` lets through. By default, any bad row is an error."""
         ledger, reader = ledger or Ledger(), ChunkReader(self.asked.unlabelled)
         for table, columns in self._tables():
-            if columns.label is None and self.asked.labelled:
-                ask_for_label(table.source, table.names, columns, needs_label)
+            if columns.label is None and self.asked.labelled and len(columns.text) <= 2:
+                is_needed = needs_label and columns.form != "pairs"
+                ask_for_label(table.source, table.names, columns, is_needed)
             yield from filter(None, map(ledger.sift, reader.read(table, columns)))
             ledger.end_file(table.source)
         ledger.end_input(self.name)
@@ -84,6 +85,8 @@ def open_source(data: Any, columns: Columns, default_split: str = "train") -> So
         return Source(
             dataset.name, columns, lambda: [_shard_part(each, columns) for each in dataset.shards()]
         )
+    elif columns.form in SEARCH_FORMS and (judged := beir.find(data, columns, default_split)):
+        name, parts = data, [_Part(judged.table, judged.identity)]
     else:
         name, parts = data, _path_parts(data, columns)
     if (first := parts[0].open()).names:

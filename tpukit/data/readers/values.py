@@ -34,6 +34,14 @@ def text(value: Any) -> str:
     return value
 
 
+def texts(value: Any) -> list[str]:
+    """One text, or a list of them, less any that are empty."""
+    value = listed(value)
+    return [
+        each for each in map(text, value if isinstance(value, list) else [value]) if each.strip()
+    ]
+
+
 def words(value: Any) -> list[str]:
     value = listed(value)
     if not isinstance(value, list):

@@ -17,7 +17,7 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from tpukit.engines import base, reports
-from tpukit.engines.base import Copies, Passes, Sums, Variables
+from tpukit.engines.base import Backward, Copies, Passes, Sums, Variables
 from tpukit.models.compiler import Compiler
 from tpukit.models.ops import Tensors
 from tpukit.planner.layout import Layout
@@ -141,13 +141,12 @@ class Builder(base.Builder):
         zeros = [jnp.full(shape, -0.0, jnp.float32) for shape in shapes]
         return functools.reduce(add, stages, (zeros, dict.fromkeys(reports.TOTALS, jnp.float32(0))))
 
-    def gradients(
+    def pullback(
         self,
         function: Callable[[Copies], tuple[jax.Array, Tensors]],
         weights: Sequence[Any],
         copies: Copies,
-        scale: jax.Array,
-    ) -> Sums:
+    ) -> tuple[jax.Array, Tensors, Backward]:
         current = {id(variable): variable.value for variable in self._read}
 
         def of(sources: list[jax.Array]) -> tuple[jax.Array, Tensors]:
@@ -157,8 +156,21 @@ class Builder(base.Builder):
                 return function({key: given.get(key, x) for key, x in copies.items()})
 
         sources = [copies.get(id(weight), weight.value) for weight in weights]
-        _, backward, totals = jax.vjp(of, sources, has_aux=True)
-        return backward(scale)[0], totals
+        result, backward, totals = jax.vjp(of, sources, has_aux=True)
+        return result, totals, lambda upstream: backward(upstream)[0]
+
+    def gradient(
+        self, function: Callable[[jax.Array], jax.Array], x: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        return jax.value_and_grad(function)(x)
+
+    def repeat(
+        self, advance: Callable[[jax.Array, Any], Any], times: jax.Array | int, state: Any
+    ) -> Any:
+        return jax.lax.fori_loop(0, times, advance, state)
+
+    def across(self, x: jax.Array) -> jax.Array:
+        return jax.lax.psum(x, REPLICAS)
 
     def sharding(self, variable: Any) -> NamedSharding:
         return self._on(self._split(variable.shape) if id(variable) in self._sharded else P())

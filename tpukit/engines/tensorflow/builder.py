@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from tpukit.engines import base, reports
-from tpukit.engines.base import Copies, Passes, Sums, Variables
+from tpukit.engines.base import Backward, Copies, Passes, Sums, Variables
 from tpukit.engines.tensorflow import adamw, compilers, cpu_compiler, feeding
 from tpukit.engines.tensorflow.accumulation import accumulate_gradients, add_gradients
 from tpukit.models.compiler import Function
@@ -96,7 +96,7 @@ class Builder(base.Builder):
     ) -> Sums:
         context = tf.distribute.get_replica_context()
         replica = tf.cast(context.replica_id_in_sync_group, tf.int64)
-        sums, totals = self.compiled(function)(packed, replica)
+        sums, totals = function(packed, replica)
         if context.num_replicas_in_sync == 1:
             return sums, totals
         options = tf.distribute.experimental.CommunicationOptions(_ALL_REDUCE_BYTES)
@@ -114,18 +114,41 @@ class Builder(base.Builder):
             sums, totals = add_gradients(*stage, sums, totals)
         return sums, totals
 
-    def gradients(
+    def pullback(
         self,
         function: Callable[[Copies], tuple[tf.Tensor, Tensors]],
         weights: Sequence[Any],
         copies: Copies,
-        scale: tf.Tensor,
-    ) -> Sums:
+    ) -> tuple[tf.Tensor, Tensors, Backward]:
         sources = [copies.get(id(weight), weight.value) for weight in weights]
         with tf.GradientTape() as tape:
             tape.watch(sources)
-            loss, totals = function(copies)
-        return tape.gradient(loss, sources, output_gradients=scale), totals
+            result, totals = function(copies)
+        return result, totals, lambda upstream: tape.gradient(result, sources, upstream)
+
+    def gradient(
+        self, function: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            result = function(x)
+        return result, tf.ensure_shape(tf.convert_to_tensor(tape.gradient(result, x)), x.shape)
+
+    def repeat(
+        self, advance: Callable[[tf.Tensor, Any], Any], times: tf.Tensor | int, state: Any
+    ) -> Any:
+        if isinstance(times, int) and times == 1:
+            return advance(tf.constant(0), state)
+        return tf.while_loop(
+            lambda index, _: index < times,
+            lambda index, state: (index + 1, advance(index, state)),
+            (0, state),
+            parallel_iterations=1,
+        )[1]
+
+    def across(self, x: tf.Tensor) -> tf.Tensor:
+        context = tf.distribute.get_replica_context()
+        return x if context.num_replicas_in_sync == 1 else context.all_reduce("SUM", x)
 
     def in_use(self, rows: Tensors, number: tf.Tensor) -> Tensors:
         if self._kind != "cpu":

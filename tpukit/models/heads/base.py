@@ -6,6 +6,7 @@ import functools
 from typing import Any, ClassVar, Literal
 
 from tpukit.models import kernels, ops, shapes
+from tpukit.models.heads.batch_losses import BatchLoss
 from tpukit.models.heads.scale import TargetScale
 from tpukit.models.mode import Mode
 from tpukit.models.ops import Tensor, Tensors
@@ -44,6 +45,16 @@ class Head(abc.ABC):
     def scale(self) -> TargetScale:
         return TargetScale()
 
+    @property
+    def pools(self) -> bool:
+        """Whether a slot is made of all the tokens of its example, by `pooled`."""
+        return False
+
+    @property
+    def batch_loss(self) -> BatchLoss | None:
+        """What it is trained by in place of `loss`, if that compares the texts of a batch."""
+        return None
+
     def config(self) -> dict[str, Any]:
         """What config.json must say about it."""
         named = {
@@ -65,6 +76,10 @@ class Head(abc.ABC):
         own = shapes.size(each["kernel"] for each in self.layers().values() if "kernel" in each)
         return own + self.scores_words * self.spec.hidden_size * self.outputs
 
+    def pooled(self, states: Tensor, rows: Tensors) -> Tensor:
+        """The hidden states of the slots, from those of all the tokens."""
+        raise NotImplementedError
+
     @abc.abstractmethod
     def logits(self, own: Any, embeddings: Any, x: Tensor, mode: Mode) -> Tensor:
         """Turns the hidden states of the slots into float32. `own` has `layers` as attributes."""
@@ -77,9 +92,9 @@ class Head(abc.ABC):
         """A further weight for each slot, in training only."""
         return 1.0
 
-    @abc.abstractmethod
     def keras_loss(self, losses: Any) -> Any:
-        """The same loss over padded batches, from the module `keras.losses`."""
+        """For those in `HEADS`: the same loss over padded batches, from `keras.losses`."""
+        raise NotImplementedError
 
     def _dropout(self, x: Tensor, site: int, rate: float, mode: Mode) -> Tensor:
         lines, columns = mode.lines(x), mode.columns(part=self.spec.layers + 1)[site]

@@ -5,6 +5,8 @@ from typing import Any
 
 from tpukit.models import kernels, layers, ops, shapes
 from tpukit.models.heads.base import Head, cross_entropy, unnamed
+from tpukit.models.heads.batch_losses import Listwise
+from tpukit.models.heads.modules import Modules
 from tpukit.models.heads.scale import TargetScale
 from tpukit.models.mode import Mode
 from tpukit.models.ops import Tensor, Tensors
@@ -65,10 +67,7 @@ class MultiLabel(SequenceHead):
 
 
 @dataclasses.dataclass(frozen=True)
-class Regressor(SequenceHead):
-    task = "regression"
-    problem_type = "regression"
-
+class OneOutput(SequenceHead):
     labels: tuple[str, ...] = unnamed(1)
 
     @classmethod
@@ -79,6 +78,11 @@ class Regressor(SequenceHead):
     def scale(self) -> TargetScale:
         return TargetScale.of_config(self.spec.config) if self.outputs == 1 else TargetScale()
 
+
+class Regressor(OneOutput):
+    task = "regression"
+    problem_type = "regression"
+
     def loss(self, logits: Tensor, rows: Tensors) -> tuple[Tensor, Any]:
         """The squared error in the labels' units, with the gradient that it has in the head's."""
         error = ops.squeeze(logits, -1) - rows["labels"]
@@ -87,3 +91,26 @@ class Regressor(SequenceHead):
 
     def keras_loss(self, losses: Any) -> Any:
         return losses.MeanSquaredError()
+
+
+@dataclasses.dataclass(frozen=True)
+class Reranker(OneOutput):
+    task = "reranking"
+    takes_labels = False
+
+    listwise: bool = False
+
+    @property
+    def batch_loss(self) -> Listwise | None:
+        return Listwise() if self.listwise else None
+
+    def loss(self, logits: Tensor, rows: Tensors) -> tuple[Tensor, Any]:
+        logits = ops.squeeze(logits, -1)
+        if self.listwise:
+            return ops.zeros_like(logits), 0.0
+        return ops.softplus(logits) - logits * rows["labels"], 1.0
+
+    def config(self) -> dict[str, Any]:
+        sigmoid = Modules.of_config(self.spec.config).sigmoid
+        name = "torch.nn.modules." + ("activation.Sigmoid" if sigmoid else "linear.Identity")
+        return {**super().config(), "sentence_transformers": {"activation_fn": name}}
