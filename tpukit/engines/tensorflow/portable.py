@@ -13,6 +13,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tpukit.engines.tensorflow import tracing
 from tpukit.engines.tensorflow.compilers import OpByOp
 from tpukit.models import padded
 from tpukit.models.mode import Mode
@@ -41,7 +42,7 @@ class Portable:
     def write_saved_model(self, folder: str) -> Runner:
         module = tf.Module()
         module.weights = [weight.value for weight in self.network.weights]
-        module.serve = tf.function(self.__call__, input_signature=[self._specs], autograph=False)
+        module.serve = tracing.function(self.__call__, input_signature=[self._specs])
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         tf.saved_model.save(module, folder, module.serve, options)
 
@@ -91,7 +92,7 @@ class Portable:
         specs = [tf.TensorSpec(x.shape, tf.float32, name) for name, x in weights.items()]
         logging.getLogger("tf2onnx").setLevel(logging.ERROR)
         model, _ = tf2onnx.convert.from_function(
-            tf.function(function, autograph=False), [*self._specs.values(), *specs], opset=_OPSET
+            tracing.function(function), [*self._specs.values(), *specs], opset=_OPSET
         )
         model.graph.name, model.graph.doc_string = self.network.architecture.head.task, ""
         shapes.update({name: spec.shape for name, spec in self._specs.items()})

@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from tpukit.engines import single
+from tpukit.engines.tensorflow import tracing
 from tpukit.engines.tensorflow.compilers import OpByOp
 from tpukit.engines.tensorflow.engine import TensorFlow
 from tpukit.models.ops import Tensor, Tensors
@@ -34,5 +35,5 @@ class Single(single.Single):
                 return function(inputs, constants)
 
         signature = [{name: tf.TensorSpec([None, None], tf.int32) for name in names}]
-        graph = tf.function(forward, input_signature=signature, autograph=False)
+        graph = tracing.function(forward, input_signature=signature)
         return lambda inputs: graph(inputs).numpy()
