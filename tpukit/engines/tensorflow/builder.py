@@ -13,8 +13,13 @@ import numpy as np
 import tensorflow as tf
 
 from tpukit.engines import base, reports
+<<<<<<< ours
 from tpukit.engines.base import Backward, Copies, Passes, Sums, Variables
 from tpukit.engines.tensorflow import adamw, compilers, cpu_compiler, feeding
+=======
+from tpukit.engines.base import Copies, Passes, Sums, Variables
+from tpukit.engines.tensorflow import adamw, compilers, cpu_compiler, feeding, tracing
+>>>>>>> theirs
 from tpukit.engines.tensorflow.accumulation import accumulate_gradients, add_gradients
 from tpukit.models.compiler import Function
 from tpukit.models.ops import Tensors
@@ -24,7 +29,7 @@ from tpukit.planner.layout import Layout
 _NARROWEST_FUSED = 256  # a narrower model would never win back the time to compile its kernels
 _ALL_REDUCE_BYTES = 2**26  # unbounded, GPUs would copy all gradients into one more buffer
 
-_function = functools.partial(tf.function, autograph=False)
+_function = tracing.function
 _xla = functools.partial(_function, jit_compile=True)
 
 

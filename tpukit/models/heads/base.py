@@ -22,6 +22,7 @@ class Head(abc.ABC):
     peft_task: ClassVar[str | None] = None
     last_layer: ClassVar[str | None] = None  # tied to one set of labels, so a new head has its own
     takes_labels: ClassVar[bool] = True  # whether the user says what its outputs are
+    output_name: ClassVar[str] = "logits"  # in an exported graph
     scores_words: ClassVar[bool] = False  # whether it multiplies by the word embeddings
 
     spec: ModelSpec

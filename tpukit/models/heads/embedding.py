@@ -21,6 +21,7 @@ class Embedder(Head):
     reads = "first"
     suffix = "Model"
     takes_labels = False
+    output_name = "sentence_embedding"
 
     loss_name: str = "contrastive"
     widths: tuple[int, ...] = ()
