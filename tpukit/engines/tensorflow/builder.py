@@ -13,13 +13,8 @@ import numpy as np
 import tensorflow as tf
 
 from tpukit.engines import base, reports
-<<<<<<< ours
 from tpukit.engines.base import Backward, Copies, Passes, Sums, Variables
-from tpukit.engines.tensorflow import adamw, compilers, cpu_compiler, feeding
-=======
-from tpukit.engines.base import Copies, Passes, Sums, Variables
 from tpukit.engines.tensorflow import adamw, compilers, cpu_compiler, feeding, tracing
->>>>>>> theirs
 from tpukit.engines.tensorflow.accumulation import accumulate_gradients, add_gradients
 from tpukit.models.compiler import Function
 from tpukit.models.ops import Tensors
