@@ -55,6 +55,10 @@ class PretrainedModel(keras.Model):
     def around(cls, network: Network) -> "PretrainedModel":
         """Shares the weights of a network that the trainer built."""
         head, rank = network.architecture.head, network.architecture.lora_rank
+        if head.task not in HEADS:
+            raise UsageError(
+                "A .keras file cannot hold a search model. Use tpukit.callbacks.SavePretrained."
+            )
         labels = head.labels if head.takes_labels else ()
         return cls(network.spec.config, head.task, labels, rank, network=network, dtype="float32")
 
