@@ -1,10 +1,18 @@
 """Which jobs take JAX, and how the workers of a pod start, stop and fail together under it."""
 
+import json
+import shlex
+import socket
+import sys
+from pathlib import Path
+
 import pytest
 
+from tests import runs
 from tools import launch as launcher
-from tools.launcher import job, route
+from tools.launcher import CHECKOUT, job, route
 from tools.launcher.logs import Logs
+from tpukit import storage
 from tpukit.cli import flags
 from tpukit.config import Mechanics
 
@@ -91,6 +99,46 @@ def test_a_pod_runs_through_a_preemption(launch, cloud, monkeypatch, how):
         assert cloud.arguments(step) == [command, command]
     mechanics = flags.parse("train", command).mechanics
     assert (mechanics.backend, mechanics.tpu) == ("jax", "pod")
+
+
+@pytest.mark.slow
+def test_a_real_job_on_two_workers_resumes(launch, cloud, bucket, tiny_model, monkeypatch):
+    """The workers are CPU hosts, which meet on loopback."""
+    from tests import tiny  # which imports PyTorch
+
+    for file in Path(tiny_model(num_hidden_layers=1)).iterdir():
+        storage.write_bytes(f"{bucket.url}/model/{file.name}", file.read_bytes())
+    rows = "".join(f"{text},{n % 2}\n" for n, text in enumerate(tiny.sentences(64)))
+    storage.write_bytes(f"{bucket.url}/train.csv", f"text,label\n{rows}".encode())
+    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
+        cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in (a, b)]}
+    for index, step in enumerate(["train", "train-1"]):
+        config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
+        variables = f"TF_CONFIG={shlex.quote(config)} PYTHONPATH={shlex.quote(str(CHECKOUT))}"
+        train = f'{variables} exec {sys.executable} -m tpukit train "$@" --tpu= --device=cpu'
+        cloud.script(step, train, train)
+    run, compiled, wait = f"{bucket.url}/run", [], launcher.Vm.wait
+
+    def programs():
+        return [x for x in storage.list_folder(f"{run}/cache/jax-programs") if "updates" in x]
+
+    def preempt_once(vm, polls=1):
+        if not compiled and len(runs.checkpoints(run)) > 1:
+            compiled.extend(programs())
+            (cloud.home("pod", 1) / "preempt-me").touch()
+        wait(vm, polls)
+
+    monkeypatch.setattr(launcher.Vm, "wait", preempt_once)
+    emulator = ["STORAGE_EMULATOR_HOST", "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"]
+    passed = [f"--env={x}" for x in (*emulator, "NO_GCE_CHECK", "TPU_SKIP_MDS_QUERY", "XLA_FLAGS")]
+    small = ["--batch_size=8", "--max_steps=60", "--save_steps=2", "--logging_steps=1"]
+    result = launch(*POD, "--spot", "--poll_seconds=0.5", *passed, "--", *small)
+
+    assert (result.status, starts(cloud), cloud.resources()) == (0, [2, 2], []), result.out
+    assert "2 replicas on 2 hosts, with JAX" in result.out
+    assert "Resuming   from step" in result.out
+    assert [line["step"] for line in runs.lines(run)] == list(range(1, 61))
+    assert programs() == compiled != []
 
 
 @pytest.mark.parametrize(

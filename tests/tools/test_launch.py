@@ -243,6 +243,12 @@ class TestNoVmIsForgotten:
         cloud.follow_advice(second.err)
         assert cloud.resources() == []
 
+    def test_a_kept_vm_that_stops_answering_is_not_replaced(self, launch, cloud):
+        cloud.faults(ssh=[None, *["offline"] * 10])
+        result = launch("--keep_vm")
+        assert (result.status, cloud.lifecycle()) == (1, ["create"])
+        assert "LEFT RUNNING" in result.err
+
     def test_a_failed_delete_is_retried(self, launch, cloud):
         cloud.faults(delete=["offline"])
         assert (launch().status, cloud.resources()) == (0, [])

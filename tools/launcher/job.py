@@ -165,7 +165,7 @@ class Job:
             except GcloudError as error:
                 say(f"{error}\nCannot reach Google. {self.vm.name} may be running; trying again.")
             self.vm.wait()
-        if not (self.started and self.vm.is_ours()):
+        if not self.started or self.vm.is_kept or not self.vm.is_ours():
             raise failure
         self.started = False
         say(str(failure))

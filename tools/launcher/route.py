@@ -38,11 +38,8 @@ class Route:
         if self.backend != "jax" or config.data.cache_dir:
             return {}
         folder = storage.join(config.require("output_dir"), "cache", "jax-programs")
-        return {
-            "JAX_COMPILATION_CACHE_DIR": folder,
-            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-            "EPATH_USE_TF": "0",  # so that the bucket is reached through gcsfs
-        }
+        # With the second, `doctor` reaches that folder through gcsfs, as a run does.
+        return {"JAX_COMPILATION_CACHE_DIR": folder, "EPATH_USE_TF": "0"}
 
 
 def choose(

@@ -78,6 +78,10 @@ class Vm:
         if not re.fullmatch(r"[a-z]([a-z0-9-]*[a-z0-9])?", self.name):
             raise UsageError(f"--name={self.name} must be lower-case letters, digits and hyphens.")
 
+    @property
+    def is_kept(self) -> bool:
+        return self.unattended_minutes is None
+
     def create_call(self, script: str = _STARTUP_SCRIPT) -> list[str]:
         version = f"--version={self.route.image}"
         return self._call("tpu-vm", "create", self.name, version, *self._creation_flags(script))
