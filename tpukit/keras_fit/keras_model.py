@@ -1,5 +1,6 @@
 """The trainer's network as an ordinary Keras 3 model, in place of `TFAutoModelFor...`."""
 
+import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -127,7 +128,10 @@ class PretrainedModel(keras.Model):
 
     def save_pretrained(self, folder: str, tokenizer: Any | None = None) -> None:
         """Writes a folder, on a disk or in a bucket, that transformers loads in PyTorch."""
-        config, notes = self.architecture.head.config(), {"task": self.task}
+        head = self.architecture.head
+        if head.takes_labels:  # which `fit` may have named since
+            head = dataclasses.replace(head, labels=tuple(self.labels))
+        config, notes = head.config(), {"task": self.task}
         export(str(folder), self.network, tokenizer, config, notes, keep_tokenizer=True)
 
     def get_config(self) -> dict[str, Any]:
