@@ -117,6 +117,9 @@ class MaskedLM(Task):
         share = self.config.task.mlm_probability
         return Workload(lengths, share, math.ceil(share * max(lengths)))
 
+    def full_workload(self) -> Workload:
+        return self.workload({self.tokenizing.max_length: 1}, {})  # only the masked are scored
+
     def targets(self, manifest: Manifest) -> Targets:
         import tensorflow as tf
 
