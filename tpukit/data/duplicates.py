@@ -31,7 +31,7 @@ class Keys:
             return self._of_ids(self.tokenizing.token_ids(chunk).unpadded()[0])
         columns = chunk.texts[_SHARED.get(chunk.columns.form, slice(None))]
         return self._hashed(
-            "\n".join(map(_plain, row)).encode() for row in zip(*columns, strict=True)
+            "\n".join(map(plain, row)).encode() for row in zip(*columns, strict=True)
         )
 
     def of_records(self, records: Records) -> Iterator[np.ndarray]:
@@ -81,6 +81,6 @@ class Overlap:
         return f"{self.shared:,} of {self.total:,} {role} texts also occur in {within}"
 
 
-def _plain(text: str | Sequence[str]) -> str:
+def plain(text: str | Sequence[str]) -> str:
     text = text if isinstance(text, str) else " ".join(text)
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())

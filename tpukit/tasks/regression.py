@@ -6,7 +6,6 @@ import array
 import dataclasses
 import itertools
 import math
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -21,6 +20,7 @@ from tpukit.data.shards import Examples
 from tpukit.models import heads
 from tpukit.models.heads.scale import CONFIG_KEY, TargetScale
 from tpukit.tasks.base import Scored, Task, first_tokens
+from tpukit.tasks.correlation import correlations
 from tpukit.tasks.findings import Findings, Mistake
 
 if TYPE_CHECKING:
@@ -92,9 +92,6 @@ class Regression(Task):
         return targets
 
     def metrics(self, scored: Scored, manifest: Manifest) -> dict[str, Any]:
-        """A correlation is 0 where it is undefined, as when every answer is the same."""
-        from scipy import stats
-
         truth, guess = array.array("d"), array.array("d")
         findings = Findings()
         for index, (record, logits) in enumerate(scored):
@@ -104,12 +101,8 @@ class Regression(Task):
                 findings.add_mistake(
                     Mistake(index, abs(guessed - true), f"{true:g}", f"{guessed:g}")
                 )
-        scores: dict[str, Any] = {"examples": len(truth), "findings": findings}
-        for name, measure in (("pearson", stats.pearsonr), ("spearman", stats.spearmanr)):
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                score = float(measure(truth, guess).statistic) if len(truth) > 1 else math.nan
-            scores[name] = 0.0 if math.isnan(score) else score
+        scores: dict[str, Any] = {"examples": len(truth), **correlations(truth, guess)}
+        scores["findings"] = findings
         errors = np.subtract(guess, truth)
         scores.update(rmse=math.sqrt(np.square(errors).mean()), mae=float(np.abs(errors).mean()))
         if np.std(guess) < _FLAT * np.std(truth):
