@@ -7,7 +7,7 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
-from tpukit.api import evaluate, export, load, plan, predict, prepare, train
+from tpukit.api import evaluate, export, load, mine, plan, predict, prepare, train
 from tpukit.devices import startup
 from tpukit.keras_fit.connect import connect
 
@@ -32,6 +32,7 @@ __all__ = [
     "export",
     "from_pretrained",
     "load",
+    "mine",
     "plan",
     "predict",
     "prepare",

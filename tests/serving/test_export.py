@@ -7,6 +7,7 @@ import pytest
 import tensorflow as tf
 import torch
 import transformers
+from scipy.special import expit
 
 import tpukit
 from tests import samples, tiny
@@ -61,6 +62,20 @@ def test_the_graph_gives_pytorchs_logits_at_any_shape(trained, tmp_path, kind, t
     result = tpukit.export(source, task=task, format=kind, output_dir=tmp_path / "out")
     check_against_pytorch(result, source, task, tmp_path / "out")
     assert transformers.AutoConfig.from_pretrained(tmp_path / "out").model_type == family
+
+
+@pytest.mark.parametrize(
+    ("task", "flags"),
+    [("embedding", {"truncate_dim": 8}), pytest.param("reranking", {}, marks=pytest.mark.slow)],
+)
+def test_a_model_for_search_gives_its_answers(trained, tmp_path, task, flags):
+    columns = [tiny.sentences(4, seed) for seed in range(1 + (task == "reranking"))]
+    result = tpukit.export(trained(task), task=task, output_dir=tmp_path, **flags)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    found = run(result["path"], dict(tokenizer(*columns, padding=True, return_tensors="np")))
+    found = found["sentence_embedding"] if flags else expit(found["logits"][:, 0])
+    answers = tpukit.load(trained(task), task=task, precision="float32", **flags)(*columns)
+    np.testing.assert_allclose(found, [answer["prediction"] for answer in answers], atol=1e-4)
 
 
 @pytest.mark.slow

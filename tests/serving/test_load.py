@@ -38,7 +38,11 @@ def close(value):
     [
         "classification",
         *(pytest.param(x, marks=pytest.mark.slow_on_jax) for x in ("tagging", "qa", "mlm")),
-        *(pytest.param(x, marks=pytest.mark.slow) for x in ("regression", "multilabel")),
+        pytest.param("embedding", marks=pytest.mark.slow_on_jax),
+        *(
+            pytest.param(x, marks=pytest.mark.slow)
+            for x in ("regression", "multilabel", "reranking")
+        ),
     ],
 )
 def test_it_answers_as_predict_does(trained, loaded, task, monkeypatch):
@@ -47,6 +51,8 @@ def test_it_answers_as_predict_does(trained, loaded, task, monkeypatch):
     data = samples.data(task)
     if task == "mlm":
         data = {"text": [text.replace("w1", "[MASK] w1") for text in data["text"]]}
+    elif task == "embedding":
+        data = {"text": data["positive"]}
     expected = tpukit.predict(model=trained(task), task=task, data=data, **EXACT)
     for answer in expected:
         del answer["file"], answer["row"]
@@ -89,6 +95,15 @@ def test_every_form_of_input_gives_pytorchs_probabilities(trained, loaded):
 def test_bad_input_is_named(loaded, given, message):
     with pytest.raises(UsageError, match=message):
         loaded("classification")(*given)
+
+
+@pytest.mark.slow_on_jax
+def test_a_task_that_takes_one_text_or_two_gets_no_other_number(loaded):
+    with pytest.raises(UsageError, match="takes a pair"):
+        loaded("qa")(["w1 ?", "w2"])
+    with pytest.raises(UsageError, match="takes one text"):
+        loaded("embedding")(("w1", "w2"))
+    assert loaded("embedding")("w1") == loaded("embedding")({"text": ["w1"]})[0]
 
 
 def test_threads_get_their_own_answers(loaded):

@@ -105,6 +105,12 @@ def _predict(config: Config) -> None:
     _print_unless_saved(config, predict(config))
 
 
+def _mine(config: Config) -> None:
+    from tpukit.jobs.mine import mine
+
+    _print_unless_saved(config, mine(config))
+
+
 def _print_unless_saved(config: Config, answers: Iterator[dict[str, Any]]) -> None:
     from tpukit.jobs.answer_files import as_json
 
@@ -156,6 +162,7 @@ _RUNNERS: dict[str, Callable[[Config], int | None]] = {
     "evaluate": _evaluate,
     "predict": _predict,
     "export": _export,
+    "mine": _mine,
     "plan": _plan,
     "prepare": _prepare,
     "tokenizer": _tokenizer,

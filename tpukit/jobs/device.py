@@ -1,16 +1,26 @@
 """Loads a framework and connects, which a job leaves until its quick checks have passed."""
 
+import os
+import platform
+import sys
 from typing import TYPE_CHECKING
 
 from tpukit import engines, storage
-from tpukit.config import Config
+from tpukit.config import Config, Mechanics
 from tpukit.console import say
-from tpukit.devices import backends, imports
+from tpukit.devices import backends, host, imports
 
 if TYPE_CHECKING:
     from tpukit.engines.base import Engine
 
 _UNUSED = ("matplotlib", "pandas", "scipy.signal", "sklearn")  # Keras imports them if it can
+
+
+def favour_inference(mechanics: Mechanics) -> None:
+    """Asks for oneDNN, which TensorFlow leaves off without AVX-512, though it is faster there."""
+    on_cpu = host.kind_of(mechanics.device, mechanics.tpu) == "cpu"
+    if on_cpu and platform.machine() == "x86_64" and "tensorflow" not in sys.modules:
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
 def connect(config: Config) -> "Engine":

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import tpukit
 from tpukit import storage
 from tpukit.config import Config
 from tpukit.console import say
@@ -22,6 +21,7 @@ from tpukit.hub.export import MODEL_FILES, write_pretrained
 from tpukit.hub.tokenizer import TOKENIZER_FILES
 from tpukit.jobs.job import Job
 from tpukit.jobs.trained import load_network, settle_task, trained_job
+from tpukit.models.heads.modules import Modules
 from tpukit.models.spec import ModelSpec
 
 if TYPE_CHECKING:
@@ -51,6 +51,12 @@ def export(config: Config) -> dict[str, Any]:
     )
     _replaceable(config, is_own)  # before the work, and again once the folder is held
     settle_task(job)
+    modules = Modules.of_config(job.task.head_config())
+    if any(modules.prompts.values()) and not modules.include_prompt:
+        raise UsageError(
+            f"{job.source} leaves its prompts out of the pooling, and a graph cannot tell a prompt "
+            "from the text. Serve it with tpukit.load."
+        )
     storage.check_writable(folder)
     with storage.sole_writer(folder), tempfile.TemporaryDirectory() as scratch:
         outdated = _replaceable(config, is_own)
@@ -94,7 +100,8 @@ def _convert(job: Job, folder: str) -> dict[str, Any]:
     has_types = job.task.spec.type_vocab_size > 1 and "token_type_ids" in given
     names = ["input_ids", "attention_mask", *["token_type_ids"] * has_types]
     with portable.on_cpu(), startup.quietly():
-        model = portable.Portable(load_network(job, "float32", *[portable.on_cpu] * 2), names)
+        network = load_network(job, "float32", portable.on_cpu, portable.on_cpu)
+        model = portable.Portable(network, names, job.task.output)
         exported = getattr(model, f"write_{job.config.files.format}")(folder)
         return {"inputs": names, **_checked(model, exported)}
 
@@ -147,7 +154,7 @@ def _in_new_process(config: Config) -> dict[str, Any]:
     """The graph is TensorFlow's, and a process has only one backend of Keras."""
     own = ["--backend=tensorflow", "--shard_optimizer=auto", "--device=cpu", "--tpu="]
     flags = [*config.to_flags(), f"--format={config.files.format}", *own]
-    paths = [str(pathlib.Path(tpukit.__file__).parents[1]), os.environ.get("PYTHONPATH")]
+    paths = [str(pathlib.Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]
     settings = {backends.VARIABLE: "tensorflow", "PYTHONPATH": os.pathsep.join(filter(None, paths))}
     done = subprocess.run(
         [sys.executable, "-m", "tpukit", "export", *flags],

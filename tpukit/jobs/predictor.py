@@ -13,7 +13,6 @@ from tpukit.data.chunk import Chunk, Columns
 from tpukit.data.ledger import Ledger
 from tpukit.data.preparing import Request, usable_chunks
 from tpukit.data.readers.chunking import ChunkReader
-from tpukit.data.readers.columns import listed
 from tpukit.data.readers.memory import memory_table
 from tpukit.devices import backends, host
 from tpukit.errors import UsageError
@@ -25,8 +24,10 @@ from tpukit.jobs.trained import load_network, settle_task, trained_job
 FLAGS = (
     *("model", "revision", "tokenizer", "task", "labels", "max_seq_length", "doc_stride"),
     *("may_abstain", "max_answer_length", "text_columns", "feature_names", "keep_columns", "top_k"),
+    *("prompt", "query_prompt", "document_prompt", "truncate_dim"),
     *("cache_dir", "backend", "device", "precision"),
 )
+_TEXTS = {"answers": 2, "pairs": 2, "search": 1, "none": 0}  # in an example; 0 is either
 
 
 class Predictor:
@@ -93,7 +94,8 @@ class Predictor:
             return
         task, columns = self._job.task, self._columns(items)
         table = dataclasses.replace(memory_table(columns), source="the input")
-        ledger, asked = Ledger(task.faults), Columns(tuple(columns), form=task.label_form)
+        form = "tags" if task.label_form == "tags" else "class"  # without labels, all else is alike
+        ledger, asked = Ledger(task.faults), Columns(tuple(columns), form=form)
         yield from filter(None, map(ledger.sift, ChunkReader(()).read(table, asked)))
         ledger.end_input(table.source)
 
@@ -104,13 +106,10 @@ class Predictor:
             return {"text": items}
         if any(several) and not (all(several) and all(len(item) == 2 for item in items)):
             raise UsageError("Give a text for each example, or for each a pair of texts.")
-        if task.label_form == "answers" and not any(several):
-            raise UsageError("Give a question and its context, as a tuple or as two arguments.")
-        notes = export.trained_with(task.spec.config)
-        trained = (notes.get("columns") or {}).get("text")
-        if trained and task.head_class.problem_type and len(trained) != 1 + any(several):
-            wanted = "a pair of texts, as a tuple" if trained[1:] else "one text, or a list of them"
-            raise UsageError(f"The model was trained on {listed(trained)}. Give it {wanted}.")
+        trained = (export.trained_with(task.spec.config).get("columns") or {}).get("text", ())
+        if (wanted := _TEXTS.get(task.label_form, len(trained))) not in (0, 1 + any(several)):
+            form = "a pair of texts, as a tuple" if wanted > 1 else "one text, and not a pair"
+            raise UsageError(f"This {task.name} model takes {form}. Give several in a list.")
         if not any(several):
             return {"text": items}
         return dict(zip(("text", "text_pair"), zip(*items, strict=True), strict=True))

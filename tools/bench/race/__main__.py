@@ -74,6 +74,7 @@ def race(name: str, options: argparse.Namespace) -> tuple[dict[str, list[float]]
     speeds: dict[str, list[float]] = {contender: [] for contender in (OURS, *case.peers)}
     with tempfile.TemporaryDirectory() as folder:
         setup = Setup(case, options.data, Path(folder))
+        setup.rows = setup.rows[:: options.every]
         for _ in range(options.rounds):
             results = {each: run(programs[each], setup.timed(each), whole) for each in speeds}
             for contender, result in results.items():
@@ -104,6 +105,7 @@ def main() -> int:
     parser.add_argument("data", type=Path, help="holds sst2/, mrpc/, wnut17/, xquad/, wikitext2/")
     parser.add_argument("cases", nargs="*", help=f"all by default: {', '.join(CASES)}")
     parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--every", type=int, default=1, help="use only every nth input")
     parser.add_argument("--interface", choices=("command", "python"), default="command")
     parser.add_argument("--legacy_python", default=".venv-legacy/bin/python")
     parser.add_argument("--chart", type=Path)

@@ -49,8 +49,11 @@ class Result:
     seconds: float = 0.0
 
 
-def serve(contender: Callable[..., Result]) -> None:
+def serve(contender: Callable[..., Result], imports: Callable[[Job], None] | None = None) -> None:
     """Reads a job from stdin and prints its result. Any arguments go to the contender."""
-    job, started = Job(**json.load(sys.stdin)), time.perf_counter()
+    job = Job(**json.load(sys.stdin))
+    if imports:
+        imports(job)
+    started = time.perf_counter()
     result = dataclasses.asdict(contender(job, *sys.argv[1:]))
     print(json.dumps({**result, "seconds": time.perf_counter() - started}))

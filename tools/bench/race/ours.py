@@ -12,7 +12,9 @@ from typing import Any
 import tpukit
 from tools.bench.race.job import Job, Result, serve
 from tpukit.cli import main
+from tpukit.config import Mechanics
 from tpukit.devices import startup
+from tpukit.jobs.device import favour_inference
 
 _DATA = {  # each command's flag for a file, and its argument for data in memory
     "train": ("train_files", "train_data"),
@@ -70,8 +72,15 @@ def _call(job: Job, interface: str, flags: dict[str, Any]) -> Any:
     return json.loads(printed.getvalue() or "null")
 
 
+def _import(job: Job) -> None:
+    """What a notebook's first call has imported already."""
+    if job.command != "train":
+        favour_inference(Mechanics(device="cpu"))
+    startup.load_tensorflow()
+    from transformers import AutoTokenizer  # noqa: F401
+
+    import tpukit.jobs.infer  # noqa: F401
+
+
 if __name__ == "__main__":
-    if sys.argv[1] == "python":  # a notebook has made its imports already
-        startup.load_tensorflow()
-        from transformers import AutoTokenizer  # noqa: F401
-    serve(run)
+    serve(run, _import if sys.argv[1] == "python" else None)

@@ -18,7 +18,7 @@ from tpukit.engines.tensorflow.compilers import OpByOp
 from tpukit.models import padded
 from tpukit.models.mode import Mode
 from tpukit.models.network import Network
-from tpukit.models.ops import Tensors
+from tpukit.models.ops import Tensor, Tensors
 
 Runner = Callable[[Mapping[str, np.ndarray]], dict[str, np.ndarray]]
 
@@ -31,13 +31,16 @@ _LARGEST_PROTO = 2**31 - 2**24  # protobuf's limit, less room for the graph itse
 class Portable:
     network: Network
     inputs: Sequence[str]  # `input_ids`, `attention_mask` and maybe `token_type_ids`
+    output: Callable[[Tensor, Tensors], Tensor]  # the task's, which may shorten a vector
 
     def __call__(self, inputs: Tensors) -> Tensors:
         architecture = self.network.architecture
         ids, real, *types = (tf.cast(inputs[name], tf.int32) for name in self.inputs)
         rows = padded.rows_of(architecture, ids, real, types[0] if types else tf.zeros_like(ids))
-        outputs = padded.outputs_of(architecture, self.network(rows, mode=Mode(OpByOp())), real)
-        return outputs if isinstance(outputs, dict) else {"logits": outputs}
+        head, logits = architecture.head, self.network(rows, mode=Mode(OpByOp()))
+        logits = self.output(logits, rows) if head.reads == "first" else logits
+        outputs = padded.outputs_of(architecture, logits, real)
+        return outputs if isinstance(outputs, dict) else {head.output_name: outputs}
 
     def write_saved_model(self, folder: str) -> Runner:
         module = tf.Module()
