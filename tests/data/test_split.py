@@ -9,7 +9,7 @@ import pytest
 
 import tpukit
 from tests import samples, tiny
-from tpukit.config import Config
+from tpukit.config import TASKS, Config
 from tpukit.data import duplicates
 from tpukit.data.duplicates import Overlap
 from tpukit.data.preparing import Request, usable_chunks
@@ -99,6 +99,14 @@ def test_the_questions_of_one_context_stay_together(split):
     assert list(Counter(index % 20 for index in held).values()) == [3] * 4
 
 
+@pytest.mark.parametrize("task", ["embedding", "reranking"])
+def test_the_rows_of_one_query_stay_together(split, task):
+    data = samples.search(60, negatives=1)
+    data["query"] = data["query"][:20] * 3
+    _, held = split(data, task=task)
+    assert list(Counter(index % 20 for index in held).values()) == [3] * 4
+
+
 def test_blank_lines_of_a_corpus_are_not_held_out(split):
     texts = [text for line in labelled(a=50)["text"] for text in (line, "")]
     _, held = split({"text": texts}, task="mlm")
@@ -111,9 +119,7 @@ def test_tokenized_rows_are_duplicates_whatever_their_padding(split):
     assert list(Counter(index // 2 for index in held).values()) == [2] * 6
 
 
-@pytest.mark.parametrize(
-    "task", ["classification", "regression", "multilabel", "tagging", "qa", "mlm"]
-)
+@pytest.mark.parametrize("task", TASKS)
 def test_the_sides_hold_every_record_once_and_a_texts_windows_whole(inputs, task):
     def records(job, found):
         return Counter(tuple(each["input_ids"]) for each in job.records(found, TO_SCORE))

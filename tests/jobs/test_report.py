@@ -13,12 +13,15 @@ from sklearn import metrics
 import tpukit
 from tests import samples, tiny
 from tpukit import storage
+from tpukit.config import Config
 from tpukit.data import run_files
 from tpukit.data.manifest import Manifest, Shard
+from tpukit.data.preparing import Request
+from tpukit.jobs.held_out import HeldOut, Row
+from tpukit.jobs.job import Job
 from tpukit.runs.report import pages
 from tpukit.runs.report.summary import Data, Error, Evaluation, Summary
 from tpukit.tasks.findings import MOST_MISTAKES, Findings, Mistake
-from tpukit.training.inference import Inference
 
 MARKUP = "<script>alert(1)</script> <img src=x> {{7*7}} [a](b) | *c*"
 MISLABELLED = 17  # from 0
@@ -140,7 +143,8 @@ def test_evaluate_shows_texts_as_text_and_only_outside_a_model(run, tmp_path):
 
     (folder / "below").mkdir()
     (tmp_path / "link").symlink_to(folder / "below")
-    tpukit.evaluate(**flags, output_dir=tmp_path / "link")
+    (folder / "below/run_eval_res.json").write_text("{}")
+    tpukit.evaluate(**flags, output_dir=tmp_path / "link", train_files="since removed.tsv")
     scores = tpukit.evaluate(**{**run, "test_files": None})
     assert scores["examples"] == 16  # a run's flags mean what it held out
     assert len(Page(folder / "below/report.html").errors) == 1
@@ -170,16 +174,33 @@ def test_a_report_that_fails_costs_no_model_and_leaves_no_stale_page(run, monkey
     assert "| Updates | 61 |" in (folder / "README.md").read_text()
 
 
-def test_rows_are_not_named_from_a_file_that_changed_during_the_run(run, tmp_path, monkeypatch):
-    path, evaluate = Path(shutil.copy(run["test_files"], tmp_path)), Inference.evaluate
+def test_rows_are_not_named_from_a_file_that_has_changed_or_gone(tiny_model, tmp_path):
+    path, request = tmp_path / "test.tsv", Request(False, labelled=True)
+    job = Job(Config.from_options(model=tiny_model(), test_files=tiny.write_tsv(path, tickets())))
+    found = job.find("test_files")
+    records = job.records(found, request)
+    held = HeldOut("test", found.source, request, records, found.source.fingerprint())
+    assert held.rows(job.task, [3]) == {3: Row(str(path), 5, (tickets()["text"][3],))}
+    tiny.write_tsv(path, tiny.reviews(80, seed=5))
+    assert held.rows(job.task, [3]) == {}
+    path.unlink()
+    assert held.rows(job.task, [3]) == {}
 
-    def after_an_edit(self, **options):
-        tiny.write_tsv(path, tiny.reviews(80, seed=5))
-        return evaluate(self, **options)
 
-    monkeypatch.setattr(Inference, "evaluate", after_an_edit)
-    tpukit.train(**{**run, "test_files": path}, run_name="again")
-    assert Page(run["output_dir"] / "report.html").errors[0][0] == f"example {MISLABELLED + 1}"
+def test_the_list_of_skipped_rows_quotes_none_of_them(tiny_model, tmp_path):
+    good, path = '{"text": "w1", "label": 1.5}\n', tmp_path / "train.jsonl"
+    bad = [
+        '{"text": "it\'s \\"secret\\"',
+        '["secret", "it\'s secret"]',
+        '{"text": "w2", "label": "secret"}',
+    ]
+    path.write_text(good + "\n".join(bad) + "\n" + good)
+    flags = {"train_files": path, "output_dir": tmp_path / "run", "skip_bad_rows": True}
+    job = Job(Config.from_options(model=tiny_model(), task="regression", **flags))
+    job.records(job.find("train_files"), Request(True, labelled=True))
+    listed = (tmp_path / "run/skipped_train_rows.jsonl").read_text().splitlines()
+    assert [json.loads(line)["row"] for line in listed] == [2, 3, 4]
+    assert "'label' is '...'" in listed[2] and not holds_texts(tmp_path / "run")
 
 
 @pytest.mark.parametrize("task", ["regression", "multilabel", "tagging", "qa"])

@@ -1,6 +1,7 @@
 """Accounts for every row of an input that is not simply used: counts it, lists it or refuses."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import IO
@@ -28,6 +29,7 @@ _FLAWS = ("empty", "misplaced")  # A few are usual in real data, and many mean a
 _KEPT_TO_SCORE = (*_FLAWS, "blank")
 _MOST_FLAWED, _FEW_ROWS = 0.1, 100
 _SHOWN = 5
+_QUOTE = re.compile(r"""(?<!\w)b?(['"])(?:\\.|(?!\1).)*\1?""")  # as `repr` writes a string
 
 
 class Ledger:
@@ -36,7 +38,7 @@ class Ledger:
     Args:
         check: Finds the faults that only a task can see.
         training: Whether to leave out examples that can be scored, but not learned from.
-        listing: Where to list the rows that are skipped, as JSON Lines.
+        listing: Where to list the rows that are skipped, as JSON Lines that quote none of them.
     """
 
     def __init__(
@@ -70,9 +72,8 @@ class Ledger:
                 if len(first) < _SHOWN:
                     first.append(f"{chunk.name_of(number)}: {reason}.")
                 if self._listing:
-                    print(
-                        json.dumps({**chunk.place_of(number), "reason": reason}), file=self._listing
-                    )
+                    line = {**chunk.place_of(number), "reason": _unquoted(reason, chunk)}
+                    print(json.dumps(line), file=self._listing)
         return chunk.take([]) if self._bad and not self._skips else chunk
 
     def end_file(self, name: str) -> None:
@@ -93,6 +94,12 @@ class Ledger:
 
 def describe(counts: Mapping[str, int]) -> list[str]:
     return [f"{counts[kind]:,} {phrase}" for kind, phrase in KINDS.items() if counts.get(kind)]
+
+
+def _unquoted(reason: str, chunk: Chunk) -> str:
+    """With only the names of columns left in quotes, as the list may lie in a model's folder."""
+    names = set(map(repr, chunk.columns.names))
+    return _QUOTE.sub(lambda quote: quote[0] if quote[0] in names else "'...'", reason)
 
 
 def _refusal(heading: str, first: list[str], number: int) -> UsageError:

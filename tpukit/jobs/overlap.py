@@ -1,5 +1,6 @@
 """Refuses a command that would replace one of its own inputs."""
 
+import contextlib
 from collections.abc import Iterable
 
 from tpukit import storage
@@ -36,5 +37,6 @@ def protect_inputs(
 
 def _files(patterns: str) -> Iterable[str]:
     for pattern in patterns_in(patterns):
-        for match in run_files.matches(pattern):
-            yield from run_files.files_in(match) or [match]
+        with contextlib.suppress(storage.MissingFileError):  # If it is needed, its reader says so.
+            for match in run_files.matches(pattern):
+                yield from run_files.files_in(match) or [match]

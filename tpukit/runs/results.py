@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from tpukit import storage
 from tpukit.data.run_files import CLASS_SCORES_SUFFIX, SCORES_SUFFIX
 
+LOWER_IS_BETTER = ("loss", "perplexity", "rmse", "mae")
+
 
 def scores_name(run_name: str) -> str:
     return run_name + SCORES_SUFFIX

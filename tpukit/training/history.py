@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-LOWER_IS_BETTER = ("loss", "perplexity", "rmse", "mae")
+from tpukit.runs.results import LOWER_IS_BETTER
 
 
 @dataclasses.dataclass

@@ -11,7 +11,7 @@ import leather
 import numpy as np
 from markupsafe import Markup
 
-from tpukit.training.history import LOWER_IS_BETTER
+from tpukit.runs.results import LOWER_IS_BETTER
 
 _WIDTH, _HEIGHT = 520, 250
 _COLOURS = ("#2563eb", "#ea580c", "#059669", "#9333ea", "#ca8a04", "#64748b")
