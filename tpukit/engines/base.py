@@ -73,9 +73,9 @@ class Engine(abc.ABC):
     def keep_programs(self, folder: str) -> None:  # noqa: B027
         """Keeps what it compiles in `folder`, if it can, for the next process."""
 
-    def to_host(self, variable: Any) -> np.ndarray:
-        """A copy of the whole variable. All processes must call this at the same point."""
-        return variable.numpy()
+    def to_host(self, variable: Any) -> np.ndarray | None:
+        """A copy of the whole variable, for the chief. All processes must call this together."""
+        return variable.numpy() if self.is_chief else None
 
     @abc.abstractmethod
     def from_each_process(self, value: int) -> list[int]:

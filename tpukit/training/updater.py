@@ -43,7 +43,7 @@ class Updater:
         return {
             name: np.asarray(x, np.int64 if x.dtype.kind == "i" else None)  # alike on any engine
             for name, x in arrays
-            if self.engine.is_chief
+            if x is not None
         }
 
     def start(self, plan: Candidate, load_state: Callable[[], None]) -> None:
