@@ -119,7 +119,10 @@ def how_to_install(backend: str, kind: str) -> str:
     if (backend, kind) == ("tensorflow", "tpu"):
         return TPU_INSTALL
     extra = _EXTRAS[backend][kind]
-    return f"For {_NAMES[backend]}, run `pip install '.[{extra}]'` in tpukit's folder."
+    return (
+        f"For {_NAMES[backend]}, run `pip install '.[{extra}]'` in tpukit's folder, in a fresh "
+        "virtual environment, as TensorFlow's builds overwrite each other."
+    )
 
 
 def _switch(backend: str) -> str:

@@ -136,8 +136,9 @@ def quietly() -> Iterator[None]:
 
 def _jax_variables(pod: str | None) -> dict[str, str]:
     on_tpu = pod or host.tpu_generation()
+    is_sized = "XLA_CLIENT_MEM_FRACTION" in os.environ  # JAX refuses to be told by both names
     return {
-        "XLA_PYTHON_CLIENT_MEM_FRACTION": str(table.GPU_USABLE),
+        **({} if is_sized else {"XLA_PYTHON_CLIENT_MEM_FRACTION": str(table.GPU_USABLE)}),
         **({} if on_tpu else {"TPU_SKIP_MDS_QUERY": "1"}),
     }
 

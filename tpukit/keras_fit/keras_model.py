@@ -14,6 +14,7 @@ from tpukit.errors import UsageError
 from tpukit.hub.export import export
 from tpukit.keras_fit import feeding, seeds, token_checks
 from tpukit.keras_fit.patching import replaced
+from tpukit.models import padded
 from tpukit.models.architecture import Architecture
 from tpukit.models.heads import HEADS
 from tpukit.models.mode import Mode
@@ -70,15 +71,12 @@ class PretrainedModel(keras.Model):
 
     def call(self, inputs: Any, training: bool = False) -> Any:
         backends.require_tensorflow("Calling a PretrainedModel")
-        tokens, head = token_checks.tokens_of(inputs), self.architecture.head
+        tokens = token_checks.tokens_of(inputs)
         is_valid = token_checks.check(*tokens, self.architecture.spec)
-        rows = self._rows(*tokens)
+        rows = padded.rows_of(self.architecture, *tokens)
         mode = Mode(OpByOp(), *(self._next_seed(), self.recompute_policy) if training else ())
         logits = self.network(rows, mode=mode) + tf.where(is_valid, 0.0, float("nan"))
-        if head.reads == "all":  # an answer is never in the padding
-            logits = tf.where(rows["example_ids"][..., None] > 0, logits, -1e9)
-            return dict(zip(_SPAN_LABELS, tf.unstack(logits, axis=-1), strict=True))
-        return logits[:, 0] if head.reads == "first" else logits
+        return padded.outputs_of(self.architecture, logits, rows["example_ids"])
 
     def fit(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         x = feeding.vetted(x, self, "fit")
@@ -151,21 +149,6 @@ class PretrainedModel(keras.Model):
             for *_, batches in itertools.islice(iterator, 1):
                 data_batch = self.distribute_strategy.experimental_local_results(next(batches))[0]
         super()._maybe_symbolic_build(data_batch=data_batch)
-
-    def _rows(self, ids: tf.Tensor, real: tf.Tensor, types: tf.Tensor) -> dict[str, tf.Tensor]:
-        """The encoder's packed rows, with one example in each."""
-        ones = tf.ones_like(ids)
-        counted = real if self.architecture.spec.family.positions_follow_padding else ones
-        rows = {
-            "input_ids": ids,
-            "token_type_ids": types,
-            "example_ids": real,
-            "position_ids": tf.cumsum(counted, 1) - 1,
-        }
-        if self.architecture.head.reads == "first":
-            first = tf.argmax(real, 1, tf.int32)  # any padding may be on the left
-            rows.update(picks=first[:, None], slot_examples=ones[:, :1])
-        return rows
 
     def _next_seed(self) -> tf.Tensor:
         return seeds.for_this_replica(tf.cast(self.seeds.next(), tf.int64))

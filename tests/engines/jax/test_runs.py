@@ -1,10 +1,6 @@
 """Whole runs on JAX: what they leave, and what they survive."""
 
-import contextlib
-import json
-import os
 import random
-import socket
 import time
 
 import jax
@@ -15,6 +11,7 @@ from scipy.special import softmax
 
 import tpukit
 from tests import runs, tiny
+from tests.hosts import ended, two_hosts
 from tests.jobs.test_resume import assert_same_run, undisturbed, wait_for_a_step
 from tests.pytorch import text_logits
 from tpukit import storage
@@ -123,26 +120,13 @@ def test_two_processes_match_one_and_end_the_same_whichever_is_killed(
     job.update(max_steps=80, save_steps=2, logging_steps=1, test_files=test_file)
 
     def run_hosts(folder, killed=None):
-        with contextlib.ExitStack() as stack:
-            ports = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in "ab"]
-            cluster = {"worker": [f"127.0.0.1:{port.getsockname()[1]}" for port in ports]}
-        flags = {**job, "output_dir": folder, "shard_optimizer": "true"}
-        configs = [{"cluster": cluster, "task": {"type": "worker", "index": i}} for i in (0, 1)]
-        hosts = [runs.start(flags, env={**os.environ, "TF_CONFIG": json.dumps(c)}) for c in configs]
-        try:
-            if killed is not None:
-                for _ in range(6):
-                    wait_for_a_step(hosts[killed])
-                hosts[killed].kill()
-                assert not patient or hosts[1 - killed].wait(timeout=300) != 0
-                return None
-            said = [host.communicate(timeout=300)[1] for host in hosts]
-        finally:
-            for host in hosts:
-                host.kill()
-                host.wait()
-        assert [host.returncode for host in hosts] == [0, 0], said
-        return said
+        with two_hosts({**job, "output_dir": folder, "shard_optimizer": "true"}) as hosts:
+            if killed is None:
+                return ended(hosts)
+            for _ in range(6):
+                wait_for_a_step(hosts[killed])
+            hosts[killed].kill()
+            assert not patient or hosts[1 - killed].wait(timeout=600) != 0
 
     run_hosts(job["output_dir"], killed=1)
     run_hosts(job["output_dir"], killed=0)

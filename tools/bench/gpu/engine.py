@@ -61,7 +61,7 @@ class Update:
 
 def check(job: Exported, device: str) -> bool:
     curves = {}
-    for each in dict.fromkeys(("cpu", device)):
+    for each in dict.fromkeys((device, "cpu")):  # asked for first, the CPU would hide the others
         update = Update(job, each, rate=1e-3)
         reports = (update.run(_SEEN) for _ in range(_ROUNDS))
         curves[each] = np.array([report["loss"] / report["weight"] for report in reports])

@@ -1,11 +1,14 @@
 """Finds JAX's devices, on this host and on any others that train with it."""
 
+import contextlib
 import dataclasses
 import functools
 import re
+import signal
 
 import jax
 import numpy as np
+from jax.experimental import mesh_utils
 from jax.sharding import Mesh
 
 from tpukit.devices import backends, cluster, host, table
@@ -13,6 +16,8 @@ from tpukit.devices.table import GIB, Accelerator
 from tpukit.engines.jax.builder import REPLICAS
 from tpukit.engines.jax.engine import Jax
 from tpukit.errors import UsageError
+
+_UNTOLD_BYTES = 14 * GIB  # for an allocator that gives no limit; a run steps down if need be
 
 
 @functools.cache
@@ -23,6 +28,8 @@ def connect(device: str = "auto", pod: str | None = None) -> Jax:
             f"{jax.__version__}. Install tpukit with the [jax], [jax-gpu] or [jax-tpu] extra."
         )
     kind, replicas = host.kind_of(device, pod), int(device.partition(":")[2] or 1)
+    if kind == "cpu":  # or JAX would take any accelerator too, and fail if that is busy
+        jax.config.update("jax_platforms", "cpu")
     if replicas > 1:
         _split_cpu(replicas)
     _join_hosts(pod)
@@ -34,7 +41,8 @@ def connect(device: str = "auto", pod: str | None = None) -> Jax:
     if kind == "cpu":
         by_host = ([x for x in devices if x.process_index == index] for index in hosts)
         devices = [each for own in by_host for each in own[:replicas]]
-    mesh = Mesh(np.array(devices), (REPLICAS,))
+    in_a_ring = mesh_utils.create_device_mesh([len(devices)], devices) if kind == "tpu" else devices
+    mesh = Mesh(np.array(in_a_ring), (REPLICAS,))
     one = host.cpu(replicas) if kind == "cpu" else _accelerator(mesh.local_devices[0], len(devices))
     accelerator = dataclasses.replace(one, replicas=len(devices), hosts=len(hosts))
     return Jax(backends.driving("jax", accelerator), mesh, is_chief=jax.process_index() == 0)
@@ -56,17 +64,19 @@ def _join_hosts(pod: str | None) -> None:
     addresses, index = cluster.described()
     if jax.distributed.is_initialized() or not (pod or len(addresses) > 1):
         return
-    jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
+    on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
         jax.distributed.initialize(*(() if pod else (addresses[0], len(addresses), index)))
     except (RuntimeError, ValueError) as error:
         raise UsageError(
             f"The hosts did not find each other: {error}\nWith JAX, run the same command on each."
         ) from None
+    with contextlib.suppress(ValueError, TypeError):  # only the main thread may
+        signal.signal(signal.SIGTERM, on_sigterm)  # JAX's own handler would swallow it
 
 
 def _accelerator(device: jax.Device, replicas: int) -> Accelerator:
-    memory_gib = device.memory_stats()["bytes_limit"] / GIB
+    memory_gib = (device.memory_stats() or {}).get("bytes_limit", _UNTOLD_BYTES) / GIB
     if device.platform != "tpu":
         major = re.match(r"\d+", str(getattr(device, "compute_capability", "")))
         precision = "bfloat16" if major and int(major[0]) >= 8 else "float16"

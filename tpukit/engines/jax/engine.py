@@ -50,11 +50,14 @@ class Jax(Engine):
         return Builder(self.mesh, layout, WithinXla(fused if has_cudnn else None), kind != "cpu")
 
     def keep_programs(self, folder: str) -> None:
-        folder = os.environ.get("JAX_COMPILATION_CACHE_DIR") or folder
+        theirs = os.environ.get("JAX_COMPILATION_CACHE_DIR")
+        is_shared = bool(theirs) or "://" in folder  # with other programs or hosts
+        if self.accelerator.kind == "gpu" and self.accelerator.hosts > 1 and not is_shared:
+            return  # only the first host would skip compiling, and the others wait for its tuning
         os.environ.setdefault("EPATH_USE_TF", "0")  # so that a bucket is reached through gcsfs
         settings = {
-            "compilation_cache_dir": folder,
-            "compilation_cache_max_size": -1 if "://" in folder else _CACHE_BYTES,
+            "compilation_cache_dir": theirs or folder,
+            "compilation_cache_max_size": -1 if is_shared else _CACHE_BYTES,
             "persistent_cache_min_compile_time_secs": 0,
             "persistent_cache_enable_xla_caches": "none",  # these put the folder's name in the key
         }
@@ -62,11 +65,16 @@ class Jax(Engine):
             jax.config.update(f"jax_{name}", value)
         compilation_cache.reset_cache()
 
-    def to_host(self, variable: Any) -> np.ndarray:
+    def to_host(self, variable: Any) -> np.ndarray | None:
         value = variable.value
         if not (value.is_fully_addressable or value.is_fully_replicated):
             value = multihost_utils.process_allgather(value, tiled=True)
-        return np.array(value)
+        if not self.is_chief:
+            return None
+        # What JAX fetches is a copy already, except from a CPU.
+        return (
+            np.array(value) if self.mesh.local_devices[0].platform == "cpu" else np.asarray(value)
+        )
 
     def from_each_process(self, value: int) -> list[int]:
         if self.accelerator.hosts == 1:
