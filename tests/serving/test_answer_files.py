@@ -74,6 +74,12 @@ def test_what_cannot_be_written_leaves_the_old_file(tmp_path, name, rows, messag
     assert {x.name: x.read_text() for x in tmp_path.iterdir()} == {name: "old"}
 
 
+def test_only_the_first_host_writes(tmp_path):
+    rows = [{"prediction": "a"}]
+    assert list(answer_files.saving(str(tmp_path / "a.csv"), rows, lambda: False)) == rows
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_a_kept_column_never_hides_another(tmp_path):
     kept = {"row": 7, "input_row": 8, "prediction": "old", "probability_a": float("nan")}
     own = {"prediction": "a", "probabilities": {"a": 1.0}}

@@ -1,5 +1,6 @@
 """Writes answers in the format that a file's name asks for, in flat memory."""
 
+import contextlib
 import csv
 import functools
 import json
@@ -24,8 +25,14 @@ _FORMULA = re.compile(r"[\t\r]|\s*[=+@\uff1d\uff0b\uff0d\uff20-].", re.DOTALL)
 _NUMBER = re.compile(r" *[+-][.,]?\d[\d.,]*(e[+-]?\d+)?%? *", re.IGNORECASE | re.ASCII)
 
 
-def saving(path: str, answers: Iterable[Answer]) -> Iterator[Answer]:
-    """Yields `answers` on, and after the last one, puts the file in its place."""
+class _NotChiefError(Exception):
+    pass
+
+
+def saving(
+    path: str, answers: Iterable[Answer], is_chief: Callable[[], bool] = lambda: True
+) -> Iterator[Answer]:
+    """Yields `answers` on. After the last one, the first host puts the file in its place."""
     suffix = suffix_of(path)
     if suffix in _NOT_WRITTEN:
         raise UsageError(
@@ -33,6 +40,7 @@ def saving(path: str, answers: Iterable[Answer]) -> Iterator[Answer]:
             f"{', '.join(_WRITERS)}. A spreadsheet opens the .csv."
         )
     with (
+        contextlib.suppress(_NotChiefError),
         storage.writing(path) as temporary,
         tempfile.TemporaryFile(dir=os.path.dirname(temporary)) as file,
     ):
@@ -40,8 +48,11 @@ def saving(path: str, answers: Iterable[Answer]) -> Iterator[Answer]:
         for answer in answers:
             spool.add(_numbers(answer) if suffix == ".npy" else answer)
             yield answer
+        if not is_chief():
+            raise _NotChiefError
         _WRITERS.get(suffix, _write_json_lines)(temporary, spool)
-    say(f"Saved      {path}")
+    if is_chief():
+        say(f"Saved      {path}")
 
 
 def suffix_of(path: str) -> str:

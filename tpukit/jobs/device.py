@@ -30,3 +30,8 @@ def connect(config: Config) -> "Engine":
     engine.keep_programs(storage.join(config.cache_dir, f"{engine.name.lower()}-programs"))
     say(f"Device     {engine.describe()}")
     return engine
+
+
+def is_chief(config: Config) -> bool:
+    """Whether this host writes the results. A job asks once it has connected."""
+    return engines.connect(config.mechanics).is_chief

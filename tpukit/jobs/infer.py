@@ -48,7 +48,7 @@ def predict(config: Config, data: Any = None) -> Iterator[Answer]:
     if config.files.keep_columns and answer_files.suffix_of(path) == ".npy":
         raise UsageError("A .npy file has no room for --keep_columns. Write .parquet instead.")
     protect_inputs(config, ["input_files"], "output_file")
-    return answer_files.saving(path, _answers(job, found))
+    return answer_files.saving(path, _answers(job, found), lambda: device.is_chief(config))
 
 
 def _answers(job: Job, found: Input) -> Iterator[Answer]:
