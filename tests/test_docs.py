@@ -1,12 +1,16 @@
 """The manual and the recipes say what the code does."""
 
 import importlib.util
+import json
 import re
 import shlex
 from pathlib import Path
 
+import pandas as pd
 import pytest
+from scipy.special import softmax
 
+from tests import tiny
 from tools import flags_page, launch
 from tpukit import from_pretrained, storage
 from tpukit.cli import flags
@@ -96,6 +100,40 @@ class TestRunning:
             lines = block.replace("\\\n", " ").splitlines()
             ran += sum(self.run(*shlex.split(line, comments=True)) for line in lines)
         assert ran == runnable
+
+    def test_one_labelled_file_becomes_a_model_in_use(self, tiny_model):
+        self.model = tiny_model(num_hidden_layers=1)
+        reviews = tiny.reviews(40)
+        table = pd.DataFrame({"text": reviews["text"], "category": reviews["label"]})
+        table.loc[3, "text"] += ",\nw1"
+        table.to_csv("train.csv", index=False)
+        (block,) = self.blocks("docs/serving.md", "sh")
+        for line in block.replace("\\\n", " ").splitlines():
+            assert self.run(*shlex.split(line))
+        assert "validation_f1" in json.loads(Path("runs/tickets/run_eval_res.json").read_text())
+        assert "<svg" in Path("runs/tickets/report.html").read_text()
+        answers = pd.read_csv("answers.csv")
+        assert answers[list(table)].equals(table)
+
+        names = {}
+        loading, exported, _ = self.blocks("docs/serving.md", "python")
+        exec(loading + exported, names)
+        texts = list(table.text)
+        assert names["classify"](texts) == list(answers.prediction)
+        assert [answer["prediction"] for answer in names["route"](texts)] == list(
+            answers.prediction
+        )
+        inputs = names["tokenizer"](texts, padding=True, truncation=True, return_tensors="np")
+        chances = softmax(names["session"].run(None, dict(inputs))[0], -1).max(-1)
+        assert list(answers.probability) == pytest.approx(chances, abs=0.01)  # maybe in bfloat16
+
+    @pytest.mark.slow
+    def test_the_sweep(self):
+        pd.DataFrame(tiny.reviews(40)).to_csv("train.csv", index=False)
+        *_, sweep = self.blocks("docs/serving.md", "python")
+        exec(sweep, names := {})
+        assert len(names["scores"]) == 3
+        assert names["best"]("good w1")["prediction"] in ("neg", "pos")
 
     def test_the_readmes_python(self):
         names = {"model": from_pretrained(self.model)}
