@@ -123,7 +123,13 @@ class Loop:
         progress.advance(history.step, logs)
         counts = {"examples": report["examples"], "tokens": report["tokens"]}
         self._hooks.on_train_batch_end(batch + updates - 1, {**logs, **counts})
-        history.stopped_early |= bool(self._network.stop_training)
+        self._heed_callbacks()
+
+    def _heed_callbacks(self) -> None:
+        """One host's callbacks stop them all."""
+        if self.callbacks:
+            asked = self._engine.from_each_process(int(self._network.stop_training))
+            self.history.stopped_early |= any(asked)
 
     def _updates_for_call(self) -> int:
         """As many as an accelerator can run before Python is next needed."""
@@ -147,7 +153,7 @@ class Loop:
                 scores = {f"val_{name}": score for name, score in self._scores.items()}
                 logs = {**rates(history.window, None), **scores}
                 self._hooks.on_epoch_end((history.step - 1) // self.steps_per_epoch, logs)
-                history.stopped_early |= bool(self._network.stop_training)
+                self._heed_callbacks()
             if self._scores or self._due(output.logging_steps) or self._is_over:
                 report.line(history.close_line(self.updater.mfu_per_token, self._scores))
             history.reported = history.step
