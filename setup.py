@@ -5,6 +5,8 @@ from setuptools import find_packages, setup
 # The last TensorFlow that drives a TPU. Its distributions overwrite each other, so only an extra
 # names one, and a bare install leaves the TensorFlow of Colab or Kaggle alone.
 TENSORFLOW = "2.19.1"
+# Its own limits. Unless pip has them from the start, it can search for many minutes.
+ITS_LIMITS = ["numpy<2.2", "protobuf<6", "tensorboard<2.20"]
 TFDS = ["tensorflow-datasets>=4.9.7", "tensorflow-metadata<1.17.2", "importlib_resources"]
 ONNX = ["onnx>=1.17", "onnxruntime>=1.20", "tf2onnx>=1.17"]  # tf2onnx 1.16 pins protobuf 3
 JAX = ">=0.6.2"  # the newest for Python 3.10
@@ -57,10 +59,15 @@ setup(
         "transformers>=4.57",
     ],
     extras_require={
-        "cpu": tensorflow_for_cpu(f"=={TENSORFLOW}"),
-        "gpu": [f"tensorflow[and-cuda]=={TENSORFLOW}"],
+        "cpu": [*tensorflow_for_cpu(f"=={TENSORFLOW}"), *ITS_LIMITS],
+        "gpu": [f"tensorflow[and-cuda]=={TENSORFLOW}", *ITS_LIMITS],
         # TensorFlow finds a pod through Google's API client, but does not ask for it.
-        "tpu": [f"tensorflow-tpu=={TENSORFLOW}", "google-api-python-client", "oauth2client"],
+        "tpu": [
+            f"tensorflow-tpu=={TENSORFLOW}",
+            "google-api-python-client",
+            "oauth2client",
+            *ITS_LIMITS,
+        ],
         "jax": [f"jax{JAX}", *BESIDE_JAX],
         "jax-gpu": [f"jax[cuda12]{JAX}", *BESIDE_JAX],
         "jax-tpu": [f"jax[tpu]{JAX}", *BESIDE_JAX],
