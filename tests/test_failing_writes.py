@@ -192,6 +192,7 @@ def quick_run(tiny_model, monkeypatch):
         return {**dict.fromkeys(sums, 1.0), "loss": loss, "skipped": 0, "diverged": 0}
 
     scorer = types.SimpleNamespace(evaluate=lambda **_: {"loss": 1.0}, warn_if_constant=int)
+    scorer.findings = None
     monkeypatch.setattr("tpukit.training.updater.assemble", once(assemble))
     monkeypatch.setattr(fit, "_choose", once(fit._choose))
     monkeypatch.setattr(fit, "Inference", lambda *_: scorer)

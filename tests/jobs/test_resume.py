@@ -71,10 +71,12 @@ def test_a_cut_off_checkpoint_is_passed_over_for_the_one_before(job, tmp_path, c
     assert_same_run(job["output_dir"], undisturbed(job, tmp_path))
 
 
-def test_eight_replicas_resume_on_two(job, tiny_model, tmp_path):
+@pytest.mark.parametrize(("before", "after"), [(2, 1), pytest.param(8, 2, marks=pytest.mark.slow)])
+def test_a_run_resumes_on_fewer_replicas(job, tiny_model, tmp_path, before, after):
     job.update(model=tiny_model(num_hidden_layers=1), adam_epsilon=1e-3)
-    stop_at(4, {**job, "device": "cpu:8"})
-    tpukit.train(**{**job, "device": "cpu:2", "micro_batch_size": 1, "recompute": "attention"})
+    stop_at(4, {**job, "device": f"cpu:{before}"})
+    mechanics = {"device": f"cpu:{after}", "micro_batch_size": 1, "recompute": "attention"}
+    tpukit.train(**job | mechanics)
     found = runs.weights(job["output_dir"])
     for name, expected in runs.weights(undisturbed(job, tmp_path)).items():
         np.testing.assert_allclose(found[name], expected, atol=1e-5)

@@ -22,9 +22,10 @@ def test_updates_and_logs_are_those_of_one_device(name):
     CASES[name].check(keras)
 
 
-def test_eight_replicas_some_of_which_get_nothing_of_the_last_batch():
+@pytest.mark.parametrize("replicas", [4, pytest.param(8, marks=pytest.mark.slow)])
+def test_replicas_some_of_which_get_nothing_of_the_last_batch(replicas):
     case = CASES["sample weights, regularisers and a clip"]
-    case.check(keras, 8, lambda model: tpukit.accumulate(model, 1))
+    case.check(keras, replicas, lambda model: tpukit.accumulate(model, 1))
 
 
 def test_a_mean_over_the_sample_weights():

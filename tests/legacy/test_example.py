@@ -16,7 +16,8 @@ def test_it_adds_four_lines():
     assert sum(line.endswith("# tpukit") for line in SCRIPT.read_text().splitlines()) == 4
 
 
-def test_eight_replicas_reach_the_weights_of_the_unchanged_script(tf_bert, tmp_path, monkeypatch):
+@pytest.mark.parametrize("number", [2, pytest.param(8, marks=pytest.mark.slow)])
+def test_replicas_reach_the_weights_of_the_unchanged_script(tf_bert, tmp_path, monkeypatch, number):
     random = np.random.default_rng(0)
     rows = [
         {
@@ -51,7 +52,7 @@ def test_eight_replicas_reach_the_weights_of_the_unchanged_script(tf_bert, tmp_p
         tf_bert, use_safetensors=False
     ).get_weights()
     expected, expected_scores = run(1, without=("tpukit",))
-    found, scores = run(8, without=("bfloat16",))
+    found, scores = run(number, without=("bfloat16",))
     moved = np.linalg.norm(expected - np.concatenate([weight.ravel() for weight in start]))
     print(f"error relative to the update: {np.linalg.norm(found - expected) / moved:.1e}")
     assert np.linalg.norm(found - expected) < 1e-4 * moved

@@ -89,7 +89,7 @@ def test_an_unknown_scheme_gets_no_entity_scores(encode, tags):
     data = {"tokens": [["w1"] * len(tags.split())], "tags": [tags.split()]}
     task, records = encode("tagging", data)
     scores = task.metrics(answering(task, records), records.manifest)
-    assert scores == {"examples": 1, "accuracy": 1}
+    assert (scores.keys() - {"findings"}, scores["accuracy"]) == ({"examples", "accuracy"}, 1)
 
 
 def test_a_suffixed_entity_that_is_one_word_too_long_is_wrong(encode):

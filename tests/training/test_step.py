@@ -81,7 +81,11 @@ def test_mechanics_do_not_change_the_gradient(
 
 
 @pytest.mark.parametrize(
-    ("device", "full_passes"), [pytest.param("cpu", 1, marks=slow_on_jax), ("cpu:2", 2)]
+    ("device", "full_passes"),
+    [
+        pytest.param("cpu", 1, marks=slow_on_jax),
+        pytest.param("cpu:2", 2, marks=[slow] * (not ON_JAX)),
+    ],
 )
 def test_rows_that_spill_over_go_in_small_passes(rig, oracle, device, full_passes):
     layout = {"micro_batch_size": 3 - full_passes, "full_passes": full_passes, "spill_rows": 2}
@@ -112,7 +116,7 @@ def test_several_updates_to_a_call_equal_single_ones(rig, monkeypatch, device):
     assert int(several.optimizer.state()["applied"].numpy()) == 6
 
 
-@pytest.mark.parametrize("micro_batch_size", [1, pytest.param(64, marks=slow_on_jax)])
+@pytest.mark.parametrize("micro_batch_size", [1, pytest.param(64, marks=slow)])
 def test_replicas_with_no_example_add_nothing(rig, oracle, micro_batch_size):
     sparse = rig(number=3, device="cpu:4", micro_batch_size=micro_batch_size)
     assert next(sparse.packed(replica=-1))["rows"] == 0
@@ -214,11 +218,11 @@ def test_an_overflow_in_one_pass_on_one_replica_skips_the_update_everywhere(tiny
     data = {"text": ["w1 w2"] * 8, "label": [0] * 7 + [1]}
     flags = {"device": "cpu:2", "micro_batch_size": 1, "packing": False, "class_weights": "1,1e5"}
     half = Rig(data, model=tiny_model(num_hidden_layers=1), precision="float16", **flags)
-    before, scale = half.weights(), float(half.optimizer.loss_scale)
+    before, scale = half.weights(), half.optimizer.state()["loss_scale"].numpy()
 
     (report,) = half.train(1)
     assert (report["skipped"], report["diverged"]) == (1, 0)
-    assert float(half.optimizer.loss_scale) == scale / 2
+    assert half.optimizer.state()["loss_scale"].numpy() == scale / 2
     for name, weight in half.network.named_weights().items():
         for copy in copies(weight):
             np.testing.assert_array_equal(copy, before[name])
