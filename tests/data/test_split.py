@@ -193,9 +193,18 @@ class TestOverlap:
         test = {"text": ["w3", "w1", "w2 w1"], "label": list("aba")}
         assert overlap(None, test, train_files=tmp_path / "ready") == Overlap(1, 3)
 
-    def test_a_count_that_is_not_of_all_the_training_data_says_so(self, overlap, monkeypatch):
-        monkeypatch.setattr(duplicates, "MOST_COMPARED", 10)
+    def test_a_pair_is_the_same_in_either_order(self, overlap):
+        data = {"premise": ["w1", "w3"], "hypothesis": ["w2", "w4"], "label": ["a", "b"]}
+        test = {"premise": ["w2", "w3"], "hypothesis": ["w1", "w5"], "label": ["a", "b"]}
+        assert overlap(data, test) == Overlap(1, 2)
+
+    def test_it_says_what_was_compared(self, overlap):
+        found = overlap(samples.data("qa", 2), samples.data("qa", 3), task="qa").describe("test")
+        assert found == "2 of 3 test rows have a context that also occurs in training"
+
+    @pytest.mark.parametrize("cap", ["MOST_ROWS", "MOST_BYTES"])
+    def test_a_count_that_is_not_of_all_the_training_data_says_so(self, overlap, monkeypatch, cap):
+        monkeypatch.setattr(duplicates, cap, 10)
         found = overlap(labelled(a=5000, b=5000), labelled(a=1, b=1))
-        assert found.describe("test").endswith(
-            "2 test texts also occur in the first 10 training rows"
-        )
+        assert found.compared < 10_000
+        assert found.describe("test").endswith(f"in the first {found.compared:,} training rows")

@@ -1,5 +1,6 @@
 """report.html, the scores by class and the model card."""
 
+import dataclasses
 import html.parser
 import json
 import shutil
@@ -17,7 +18,9 @@ from tpukit.config import Config
 from tpukit.data import run_files
 from tpukit.data.manifest import Manifest, Shard
 from tpukit.data.preparing import Request
-from tpukit.jobs.held_out import HeldOut, Row
+from tpukit.errors import UsageError
+from tpukit.jobs import report
+from tpukit.jobs.held_out import HeldOut, Row, find_to_evaluate
 from tpukit.jobs.job import Job
 from tpukit.runs.report import pages
 from tpukit.runs.report.summary import Data, Error, Evaluation, Summary
@@ -147,9 +150,43 @@ def test_evaluate_shows_texts_as_text_and_only_outside_a_model(run, tmp_path):
     tpukit.evaluate(**flags, output_dir=tmp_path / "link", train_files="since removed.tsv")
     scores = tpukit.evaluate(**{**run, "test_files": None})
     assert scores["examples"] == 16  # a run's flags mean what it held out
+    assert json.loads((folder / "run_class_scores.json").read_text()).keys() == {
+        "validation",
+        "test",
+    }
+    assert (folder / "run_eval_class_scores.json").exists()
+    with pytest.raises(UsageError, match=r"errors/report\.html shows texts"):
+        tpukit.train(**{**run, "output_dir": tmp_path})
     assert len(Page(folder / "below/report.html").errors) == 1
     assert (folder / "run_report.html").exists() and not holds_texts(folder)
     assert (folder / "report.html").read_bytes() == before
+
+
+def test_evaluate_takes_only_the_rows_that_the_run_held_out(trained, tiny_model, tmp_path):
+    def held_out(**changes):
+        flags = {**trained, "model": trained["output_dir"], "test_files": None, **changes}
+        return find_to_evaluate(Job(Config.from_options(**flags), trained=True), None).source
+
+    rows = [chunk.numbers for chunk in held_out().chunks()]
+    assert [chunk.numbers for chunk in held_out(seed=7, validation_split=0.5).chunks()] == rows
+    with pytest.raises(UsageError, match="not as it was when this model was trained"):
+        held_out(train_files=tiny.write_tsv(tmp_path / "mended.tsv", tickets()))
+    with pytest.raises(UsageError, match="no rows are known to have been held out"):
+        held_out(model=tiny_model(), task="classification")
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "model.onnx", "saved_model.pb"])
+def test_an_exports_folder_is_a_models_too(tmp_path, name):
+    assert not report._is_within_a_model(str(tmp_path / "below"))
+    (tmp_path / name).touch()
+    assert report._is_within_a_model(str(tmp_path / "below"))
+
+
+def test_a_card_lists_the_metrics_of_either_set():
+    made = summary(["a", "b"])
+    other = dataclasses.replace(made.evaluations[0], scores={"pearson": 0.25})
+    card = pages.card(dataclasses.replace(made, evaluations=[*made.evaluations, other]))
+    assert "| f1 | 0.5000 |  |\n| pearson |  | 0.2500 |\n" in card
 
 
 def test_pages_that_are_someone_elses_or_edited_are_kept(run, capsys):
@@ -167,9 +204,11 @@ def test_pages_that_are_someone_elses_or_edited_are_kept(run, capsys):
 
 def test_a_report_that_fails_costs_no_model_and_leaves_no_stale_page(run, monkeypatch, capsys):
     monkeypatch.setattr(pages, "report", lambda summary: 1 / 0)
+    monkeypatch.delattr(HeldOut, "compared_with")  # a resumed run has its counts already
     assert tpukit.train(**{**run, "max_steps": 61})["steps"] == 61
     folder = run["output_dir"]
-    assert "The report was not written: ZeroDivisionError" in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert "The report was not written: ZeroDivisionError" in said and "63 of 80 test" in said
     assert run_files.has_finished(str(folder)) and not (folder / "report.html").exists()
     assert "| Updates | 61 |" in (folder / "README.md").read_text()
 

@@ -15,10 +15,12 @@ from tpukit.data.readers import Source
 from tpukit.data.split import Side, Split
 from tpukit.errors import TpukitError, UsageError
 from tpukit.jobs.job import Input, Job
+from tpukit.runs.run_folder import read_record
 from tpukit.tasks.base import Task
 
 VALIDATION, TEST = "validation", "test"
 INPUT_FLAGS = ("train_files", "validation_files", "test_files", "corpus_files")
+_UNITS = {"answers": "context", "pairs": "query", "search": "query"}  # by the form of the labels
 
 
 def find_inputs(
@@ -31,7 +33,9 @@ def find_inputs(
     if asked.validation_split:
         if has_own_validation:
             raise UsageError("Give validation_data or validation_split, not both.")
-        train, others[VALIDATION] = _split(job, train, asked.validation_split)
+        train, others[VALIDATION] = _split(
+            job, train, asked.validation_split, job.config.maths.seed
+        )
     elif has_own_validation:
         others[VALIDATION] = job.find("validation_files", validation_data, "validation")
     if test_data is not None or asked.test_files is not None:
@@ -47,17 +51,36 @@ def find_to_evaluate(job: Job, data: Any) -> Input:
         if asked.validation_files:
             return job.find("validation_files", None, "validation")
         if asked.validation_split:
-            return _split(job, job.find("train_files"), asked.validation_split)[1]
+            return _as_held_out(job)
     return job.find("test_files", data, "test" if asked.validation_files else "validation")
 
 
-def _split(job: Job, found: Input, share: float) -> tuple[Input, Input]:
+def _as_held_out(job: Job) -> Input:
+    """The very rows that the model's run held out. Any other draw would have rows that it saw."""
+    run = None if job.source.on_hub else read_record(job.source.location)
+    if not run or not run["noted"].get("split"):
+        raise UsageError(
+            f"{job.source} is not the folder of a run with --validation_split, so no rows are "
+            "known to have been held out from it. Give --test_files."
+        )
+    share, seed = run["maths"]["validation_split"], run["maths"]["seed"]
+    _, found = _split(job, job.find("train_files"), share, seed)
+    if not found.source or found.source.fingerprint() != run["noted"]["split"]:
+        raise UsageError(
+            "--train_files, or --skip_bad_rows, is not as it was when this model was trained, so "
+            "the rows that were held out cannot be found again. Give them as they were, or give "
+            "--test_files."
+        )
+    return found
+
+
+def _split(job: Job, found: Input, share: float, seed: int) -> tuple[Input, Input]:
     if found.source is None:
         raise UsageError(
             f"--validation_split parts rows by their texts, and {found.folder} holds only records. "
             "Give the files that it was prepared from, or give --validation_files."
         )
-    keys = Keys(job.task.tokenizing, job.config.maths.seed)
+    keys = Keys(job.task.tokenizing, seed)
     split = Split(found.source, job.task, keys, share)
     unlisted = dataclasses.replace(found.columns, skip_bad_rows=False)  # training lists those rows
     return (
@@ -91,8 +114,9 @@ class HeldOut:
 
     def compared_with(self, task: Task, source: Source | None, records: Records) -> "HeldOut":
         """With its overlap with this training data: by text, or where either has none, by ids."""
-        if isinstance(self.source, Side):  # A split parts no duplicates.
-            return dataclasses.replace(self, overlap=Overlap(0, self.records.examples))
+        unit = "text" if records.manifest.labels else _UNITS.get(task.label_form, "text")
+        if isinstance(self.source, Side):  # A split parts no rows that share a key.
+            return dataclasses.replace(self, overlap=Overlap(0, self.records.examples, unit=unit))
         keys = Keys(task.tokenizing)
         are_texts = all(each.manifest.columns["text"] for each in (records, self.records))
         if source and self.source and are_texts:
@@ -103,8 +127,8 @@ class HeldOut:
             )
         else:
             own = np.concatenate(list(keys.of_records(self.records)))
-            training = keys.of_records(records)
-        return dataclasses.replace(self, overlap=Overlap.between(own, training))
+            training, unit = keys.of_records(records), "text"
+        return dataclasses.replace(self, overlap=keys.overlap(own, training, unit))
 
     def rows(self, task: Task, indices: Collection[int]) -> dict[int, Row]:
         """The rows of these scored inputs, or none if the input is no longer as it was."""

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import posixpath
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tpukit import storage
@@ -13,7 +13,7 @@ from tpukit.data import run_files
 from tpukit.data.manifest import Records
 from tpukit.data.preparing import Request
 from tpukit.data.run_files import CARD, METRICS, REPORT
-from tpukit.errors import TpukitError
+from tpukit.errors import TpukitError, UsageError
 from tpukit.hub.export import MODEL_FILES
 from tpukit.jobs.held_out import TEST, VALIDATION, HeldOut
 from tpukit.jobs.job import Input, Job
@@ -25,6 +25,14 @@ from tpukit.training.history import History
 
 if TYPE_CHECKING:
     from tpukit.training.inference import Inference
+
+_WEIGHTS = (
+    *(name for name in MODEL_FILES if name != "config.json"),
+    "model.onnx",
+    "saved_model.pb",
+)
+_EVALUATED = "_eval"  # after the run's name, for the scores by class of `evaluate` beside a model
+_SHOWS_TEXTS = b'<meta name="tpukit" content="shows texts">'
 
 
 class Outcome(NamedTuple):
@@ -42,8 +50,24 @@ def replaceable(output: OutputOptions) -> list[str]:
     return [
         scores_name(output.run_name),
         class_scores_name(output.run_name),
+        class_scores_name(output.run_name + _EVALUATED),
         *(name for name in pages if run_files.may_replace(storage.join(folder, name))),
     ]
+
+
+def refuse_texts_below(folder: str) -> None:
+    """Before a first run. It replaces the reports in `folder`, but not those further down."""
+    names: Iterable[str] = ()
+    with contextlib.suppress(TpukitError):  # The folder may hold what its user cannot read.
+        names = storage.details(folder) if run_files.has_finished(folder) is None else ()
+    for path in (
+        storage.join(folder, name) for name in names if "/" in name and name.endswith(REPORT)
+    ):
+        if _SHOWS_TEXTS in storage.read_bytes(path):
+            raise UsageError(
+                f"{path} shows texts, and would be shared with a model in {folder}. Move or "
+                "remove it, or choose another --output_dir."
+            )
 
 
 def of_run(
@@ -77,13 +101,15 @@ def of_run(
 def of_evaluation(
     job: Job, found: Input, request: Request, inference: "Inference", scores: Mapping[str, float]
 ) -> None:
-    """Shows texts only outside any model's folder, and leaves a run's own report as it is."""
+    """Shows texts only outside any model's folder, and leaves what a run wrote of its own."""
     output = job.config.output
     folder = job.config.require("output_dir")
     with _dispensable("The report"):
-        is_run = run_files.has_finished(folder) is not None
-        name = _free_name(folder, *[REPORT] * (not is_run), _other_report(output))
-        for stale in filter(None, (name, class_scores_name(output.run_name))):
+        has_model, run_name = _holds_model(folder), output.run_name
+        is_plain = not has_model and run_name == OutputOptions().run_name
+        name = _free_name(folder, *[REPORT] * is_plain, _other_report(output))
+        prefix = run_name + _EVALUATED * has_model
+        for stale in filter(None, (name, class_scores_name(prefix))):
             storage.remove(storage.join(folder, stale))
         shows_texts = not _is_within_a_model(folder)
         role = TEST if found.flag == "test_files" else VALIDATION
@@ -93,7 +119,7 @@ def of_evaluation(
         summary = Summary(
             job.source.location, job.task.name, [evaluation], lines=lines, shows_texts=shows_texts
         )
-        _write_class_scores(folder, output.run_name, summary)
+        _write_class_scores(folder, prefix, summary)
         from tpukit.runs.report import pages
 
         if name:
@@ -158,17 +184,17 @@ def _lines_of(model: str) -> list[dict[str, Any]]:
     return []
 
 
+def _holds_model(folder: str) -> bool:
+    has_weights = any(storage.exists(storage.join(folder, name)) for name in _WEIGHTS)
+    return has_weights or run_files.has_finished(folder) is not None
+
+
 def _is_within_a_model(folder: str) -> bool:
     """Whoever uploads a folder uploads all that is below it."""
     path = storage.resolve(folder)
     while True:
         with contextlib.suppress(TpukitError):  # A parent that cannot be read is not the user's.
-            has_weights = any(
-                storage.exists(storage.join(path, name))
-                for name in MODEL_FILES
-                if name != "config.json"
-            )
-            if has_weights or run_files.has_finished(path) is not None:
+            if _holds_model(path):
                 return True
         if (parent := posixpath.dirname(path)) in (path, "gs:"):
             return False

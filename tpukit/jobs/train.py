@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tpukit import storage
 from tpukit.config import Config
 from tpukit.console import count, say
+from tpukit.data.duplicates import Overlap
 from tpukit.data.manifest import Records, digest
 from tpukit.data.preparing import Request
 from tpukit.data.run_files import RUN_FILES
@@ -50,6 +51,7 @@ def train(
     )
     RunFolder(output_dir, config.output)  # one that holds someone else's files is refused at once
     storage.check_writable(output_dir)
+    report.refuse_texts_below(output_dir)
     if not config.model.from_scratch:
         layouts.files(job.source)  # a model that cannot be read fails before the data is prepared
 
@@ -90,11 +92,17 @@ def _run(
         say(f"This run has already finished, after {count(results['steps'], 'update')}.")
         return results
     job.task = job.task.having_studied(folder.studied if resuming else job.task.study(records))
-    identity = dataclasses.replace(identity, studied=job.task.studied)
-    held_out = [each.compared_with(job.task, train_input.source, records) for each in held_out]
-    for each in held_out:
-        assert each.overlap is not None
-        say(f"Overlap    {each.overlap.describe(each.role)}")
+    if resuming and (counted := folder.overlaps(identity)):
+        pairs = zip(held_out, counted, strict=True)
+        held_out = [dataclasses.replace(each, overlap=Overlap(**own)) for each, own in pairs]
+    else:
+        held_out = [each.compared_with(job.task, train_input.source, records) for each in held_out]
+    overlaps = {each.role: each.overlap for each in held_out if each.overlap}
+    for role, overlap in overlaps.items():
+        say(f"Overlap    {overlap.describe(role)}")
+    split = held_out[0].fingerprint if config.data.validation_split else None
+    noted = {"overlaps": list(map(dataclasses.asdict, overlaps.values())), "split": split}
+    identity = dataclasses.replace(identity, studied=job.task.studied, noted=noted)
 
     from tpukit.jobs import fit
 

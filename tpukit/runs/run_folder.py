@@ -38,6 +38,7 @@ class Identity:
         str, Any
     ]  # what may change: a finished run then ends again, from its checkpoint
     studied: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # see `Task.study`
+    noted: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # of the held-out data
 
 
 class RunFolder:
@@ -90,6 +91,12 @@ class RunFolder:
     def compared_on(self) -> str | None:
         """The digest of the records by which the run picks its best model, if it does."""
         return self._record["maths"].get("test_files") if self._record else None
+
+    def overlaps(self, identity: Identity) -> list[dict[str, Any]]:
+        """What the run that this one resumes has counted, if it had the same held-out data."""
+        record = self._record
+        is_same = record and record["ending"]["test"] == identity.ending["test"]
+        return record["noted"].get("overlaps", []) if record and is_same else []
 
     def results(self, identity: Identity) -> dict[str, Any] | None:
         """What the run returned, if it has finished and its model is still there."""
@@ -175,7 +182,12 @@ def read_record(folder: str, replaceable: bool = False) -> dict[str, Any] | None
     try:
         record = json.loads(content)
         if record["format"] <= FORMAT_VERSION:
-            defaults = {"results": None, "replaces": None, "generation": 0}
+            defaults: dict[str, Any] = {
+                "results": None,
+                "replaces": None,
+                "generation": 0,
+                "noted": {},
+            }
             return {**defaults, **record, "maths": dict(record["maths"])}
     except (ValueError, KeyError, TypeError):
         if replaceable:
