@@ -59,19 +59,17 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-.venv/pyvenv.cfg:
+.venv/.installed: setup.py
 	$(PYTHON) -m venv .venv
-
-.venv/.installed: setup.py | .venv/pyvenv.cfg
 	$(BIN)/$(INSTALL) --editable '.[cpu]'
 	touch $@
 
 # keras-hub and tf-keras come without their requirements, which would replace TensorFlow.
-.venv/.dev: setup.py | .venv/pyvenv.cfg
+.venv/.dev: .venv/.installed
 	$(BIN)/$(INSTALL) --editable '.[cpu,dev]'
 	$(BIN)/$(INSTALL) --no-deps keras-hub==0.22.2
 	$(UNLESS_NO_TPU_BUILD) $(BIN)/$(INSTALL) --target .venv/tensorflow-tpu $(TPU_BUILD)
-	touch .venv/.installed $@
+	touch $@
 
 .venv-legacy/.installed: setup.py
 	$(LEGACY_PYTHON) -m venv .venv-legacy

@@ -5,8 +5,8 @@ from setuptools import find_packages, setup
 # The last TensorFlow that drives a TPU. Its distributions overwrite each other, so only an extra
 # names one, and a bare install leaves the TensorFlow of Colab or Kaggle alone.
 TENSORFLOW = "2.19.1"
-# Its own limits. Unless pip has them from the start, it can search for many minutes.
-ITS_LIMITS = ["numpy<2.2", "protobuf<6", "tensorboard<2.20"]
+# Its own limits, and the last gcsfs that they allow. Left to find them, pip can take many minutes.
+ITS_LIMITS = ["gcsfs<=2026.10.2", "numpy<2.2", "protobuf<6", "tensorboard<2.20"]
 TFDS = ["tensorflow-datasets>=4.9.7", "tensorflow-metadata<1.17.2", "importlib_resources"]
 ONNX = ["onnx>=1.17", "onnxruntime>=1.20", "tf2onnx>=1.17"]  # tf2onnx 1.16 pins protobuf 3
 JAX = ">=0.6.2"  # the newest for Python 3.10
