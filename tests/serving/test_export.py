@@ -1,5 +1,4 @@
 import os
-import shutil
 
 import numpy as np
 import onnxruntime
@@ -105,15 +104,16 @@ def test_a_wrong_graph_replaces_nothing(trained, tmp_path, monkeypatch):
     assert (tmp_path / "model.onnx").read_text() == "old"
 
 
-def test_a_large_model_goes_beside_its_weights_and_no_other_models(trained, tmp_path, monkeypatch):
+def test_a_large_model_has_its_weights_in_a_second_file(trained, tmp_path, monkeypatch):
     monkeypatch.setattr("tpukit.engines.tensorflow.portable._LARGEST_PROTO", 0)
-    own = shutil.copytree(trained(), tmp_path / "model")
-    before = {file.name: file.read_bytes() for file in own.iterdir()}
-    with pytest.raises(UsageError, match="holds another model"):
-        tpukit.export(trained(), output_dir=own, overwrite_output_dir=True)
-    check_against_pytorch(tpukit.export(own, output_dir=own), own, "classification", own)
-    assert set(storage.list_folder(str(own))) == {*before, "model.onnx", "model.onnx_data"}
-    assert {name: (own / name).read_bytes() for name in before} == before
+    result = tpukit.export(trained(), output_dir=tmp_path)
+    check_against_pytorch(result, trained(), "classification", tmp_path)
+    assert (tmp_path / "model.onnx_data").stat().st_size > 10_000
+
+
+def test_a_models_folder_is_refused(trained):
+    with pytest.raises(UsageError, match="a folder of its own"):
+        tpukit.export(trained(), output_dir=trained(), overwrite_output_dir=True)
 
 
 @pytest.mark.slow

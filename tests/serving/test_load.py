@@ -75,6 +75,8 @@ def test_every_form_of_input_gives_pytorchs_probabilities(trained, loaded):
         check(model(given), TEXTS)
     check(model(pd.DataFrame({"id": series.index, "text": series})), TEXTS)
     check([model(TEXTS[0]), model(rows[1])], TEXTS[:2])
+    check([model(pd.Series({"id": "w3", "text": TEXTS[0]}))], TEXTS[:1])
+    check(model(pd.Series({"a": TEXTS[0], "b": TEXTS[1]})), TEXTS[:2])
     check(model(pd.Series(["w1", None], dtype="string")), ["w1", ""])
     check([model((TEXTS[0], others[0])), model(TEXTS[1], others[1])], TEXTS[:2], others[:2])
     check(model(list(zip(TEXTS, others, strict=True))), TEXTS, others)
@@ -88,6 +90,7 @@ def test_every_form_of_input_gives_pytorchs_probabilities(trained, loaded):
         ((["w1", 5],), "row 2: 'text' is 5, but it must be text"),
         ((["w1", ("w1", "w2")],), "or for each a pair"),
         ((["w1"], ["w1", "w2"]), "of one length"),
+        (([{"text": "w1"}, {"id": 2}],), "Item 2 of the input has no 'text'"),
         (({"w1", "w2"},), "of type set"),
         (({"body": ["w1"]},), "which column holds the text"),
     ],
@@ -131,7 +134,11 @@ def test_it_prints_nothing_writes_nothing_and_traces_no_more(
 def test_single_words_are_texts_and_lists_are_their_words(loaded):
     model = loaded("tagging")
     assert [answer["words"] for answer in model(tiny.WORDS)] == [[word] for word in tiny.WORDS]
-    assert model([["w1", "w2."]])[0]["words"] == ["w1", "w2."]
+    assert len(model(pd.DataFrame({"text": tiny.WORDS, "sentence_id": 1}))) == len(tiny.WORDS)
+    words = ["w1", "w2."]
+    assert model([words])[0]["words"] == model({"tokens": words})["words"] == words
+    with pytest.raises(UsageError, match="not a pair"):
+        model("w1 w2", "w3")
 
 
 @pytest.mark.slow_on_jax

@@ -100,7 +100,7 @@ def _write_json_lines(path: str, answers: _Spool) -> None:
 def _write_delimited(path: str, answers: _Spool, delimiter: str) -> None:
     names = list({name: None for answer in answers for name in _flat(answer)})
     with open(path, "w", encoding="utf-8-sig", newline="") as file:  # Excel needs the mark
-        writer = csv.writer(file, delimiter=delimiter)
+        writer = csv.writer(file, delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerow(map(_cell, names))
         writer.writerows(map(_cell, map(_flat(answer).get, names)) for answer in answers)
 
@@ -142,6 +142,7 @@ def _write_parquet(path: str, answers: _Spool) -> None:
                 both = types.get(name, pa.null()), column(batch, name).type
                 schemas = [pa.schema({name: kind}) for kind in both]
                 types[name] = pa.unify_schemas(schemas, promote_options="permissive")[0].type
+        name = ", ".join(types)  # the writer's own message says which
         with pyarrow.parquet.ParquetWriter(path, pa.schema(types)) as writer:
             for batch in answers.batches():
                 columns = {}

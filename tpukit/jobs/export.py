@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 _FILES = {  # the first is the one that a program opens
     "onnx": ("model.onnx", "model.onnx_data"),
-    "saved_model": ("saved_model.pb", "variables", "assets", "fingerprint.pb"),
+    "saved_model": ("saved_model.pb", "variables", "fingerprint.pb"),
 }
 _ONNX_PACKAGES = ("onnx", "onnxruntime", "tf2onnx")
 _TOLERANCE = 1e-3  # of the largest output; float32's rounding comes to about a hundredth of that
@@ -46,43 +46,41 @@ def export(config: Config) -> dict[str, Any]:
     if backends.settle(config.mechanics) != "tensorflow":
         return _in_new_process(config)
     job = trained_job(config, predicting=True)
-    is_own = not job.source.on_hub and storage.resolve(job.source.location) == storage.resolve(
-        folder
-    )
-    _replaceable(config, is_own)  # before the work, and again once the folder is held
+    _replaceable(config)  # before the work, and again once the folder is held
     settle_task(job)
     modules = Modules.of_config(job.task.head_config())
-    if any(modules.prompts.values()) and not modules.include_prompt:
+    if modules.do_lower_case or (any(modules.prompts.values()) and not modules.include_prompt):
         raise UsageError(
-            f"{job.source} leaves its prompts out of the pooling, and a graph cannot tell a prompt "
-            "from the text. Serve it with tpukit.load."
+            f"{job.source} lower-cases text before its tokenizer, or leaves its prompts out of the "
+            "pooling. A graph would do neither, so serve it with tpukit.load."
         )
     storage.check_writable(folder)
     with storage.sole_writer(folder), tempfile.TemporaryDirectory() as scratch:
-        outdated = _replaceable(config, is_own)
+        outdated = _replaceable(config)
         result = _convert(job, scratch)
         vital = [name for name in outdated if "." in name]  # a folder is replaced file by file
         with storage.replacing(folder, vital, outdated) as staged:
             for file in filter(pathlib.Path.is_file, pathlib.Path(scratch).rglob("*")):
                 storage.download(str(file), storage.join(staged, str(file.relative_to(scratch))))
-            if not is_own:
-                _describe(job, staged)
+            _describe(job, staged)
     path = storage.join(folder, _FILES[kind][0]) if kind == "onnx" else folder
     say(f"Checked    against the model: the outputs differ by {result['difference']:.1e} at most")
     say(f"Saved      {path}")
     return {"path": path, **result}
 
 
-def _replaceable(config: Config, is_own: bool) -> list[str]:
-    """What the export takes the place of. In the model's own folder, that is only the graph."""
+def _replaceable(config: Config) -> list[str]:
+    """What the export takes the place of. Beside weights, a graph would outlive its model."""
     folder = config.require("output_dir")
     storage.settle(folder)
-    present, names = set(storage.list_folder(folder)), list(_FILES[config.files.format])
-    if not is_own:
-        if present & set(MODEL_FILES) - {"config.json"}:
-            raise UsageError(f"{folder} holds another model. Choose another --output_dir.")
-        graphs = [each for files in _FILES.values() if files[0] in present for each in files]
-        names = list(dict.fromkeys([*graphs, *names, "config.json", *TOKENIZER_FILES]))
+    present = set(storage.list_folder(folder))
+    if present & set(MODEL_FILES) - {"config.json"}:
+        raise UsageError(
+            f"{folder} holds a model's weights. An export needs a folder of its own: give another "
+            "--output_dir."
+        )
+    kinds = [kind for kind in _FILES if kind == config.files.format or _FILES[kind][0] in present]
+    names = [*(name for kind in kinds for name in _FILES[kind]), "config.json", *TOKENIZER_FILES]
     if (lost := sorted(present & set(names))) and not config.output.overwrite_output_dir:
         raise UsageError(
             f"{folder} already holds {', '.join(lost)}. Choose another --output_dir, or add "

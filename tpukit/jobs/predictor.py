@@ -1,5 +1,6 @@
 """`tpukit.load`: a trained model that stays in memory, and answers whenever it is called."""
 
+import contextlib
 import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,11 +10,12 @@ import numpy as np
 
 from tpukit import console, engines
 from tpukit.config import Config, Mechanics
-from tpukit.data.chunk import Chunk, Columns
+from tpukit.data.chunk import Columns
 from tpukit.data.ledger import Ledger
-from tpukit.data.preparing import Request, usable_chunks
 from tpukit.data.readers.chunking import ChunkReader
+from tpukit.data.readers.columns import select
 from tpukit.data.readers.memory import memory_table
+from tpukit.data.readers.table import Table
 from tpukit.devices import backends, host
 from tpukit.errors import UsageError
 from tpukit.hub import export
@@ -27,6 +29,7 @@ FLAGS = (
     *("prompt", "query_prompt", "document_prompt", "truncate_dim"),
     *("cache_dir", "backend", "device", "precision"),
 )
+_INPUT = "the input"
 _TEXTS = {"answers": 2, "pairs": 2, "search": 1, "none": 0}  # in an example; 0 is either
 
 
@@ -44,6 +47,8 @@ class Predictor:
             self._job = job = trained_job(config, predicting=True)
             settle_task(job)
             answers.check_flags(job.task)
+            self._tags = job.task.label_form == "tags"
+            self._asked = job.find("input_files", {}).columns
             engine = engines.connect(_without_compiling(config.mechanics))
             from tpukit.engines.single import first_device
             from tpukit.training.answering import Answering
@@ -57,15 +62,52 @@ class Predictor:
         return f"<tpukit model {self._job.source.location}: {self._job.task.describe()}>"
 
     def __call__(self, data: Any, second: Any = None, /) -> Any:
+        is_pair = isinstance(data, tuple) and [isinstance(x, str) for x in data] == [True, True]
+        if self._tags and (is_pair or second is not None):
+            raise UsageError("A tagger takes one text, and not a pair. Give several in a list.")
         if second is not None:
-            data = _paired(data, second)
-        if _is_example(data):
+            return self(_paired(data, second))
+        if is_pair or isinstance(data, str):
             return self([data])[0]
-        chunks = self._table_chunks(data) if _is_table(data) else self._list_chunks(_items(data))
-        return self._answers(list(chunks))
+        if self._is_row(data):
+            return self([dict(data)])[0]
+        if _is_table(data):
+            table = memory_table(data)
+            return self._answers(table, self._select(table.source, table.names))
+        return self._of_items(items) if (items := _items(data)) else []
 
-    def _answers(self, chunks: list[Chunk]) -> list[Answer]:
+    def _of_items(self, items: Sequence[Any]) -> list[Answer]:
+        if all(isinstance(item, Mapping) for item in items):
+            columns = self._select(_INPUT, list({str(x): None for item in items for x in item}))
+            rows = [{str(name): value for name, value in item.items()} for item in items]
+            for number, row in enumerate(rows, 1):
+                for name in set(columns.text).difference(row):
+                    raise UsageError(f"Item {number:,} of {_INPUT} has no {name!r}.")
+            cells: Mapping = {name: [row.get(name) for row in rows] for name in columns.names}
+        else:
+            cells = self._columns(items)
+            columns = Columns(tuple(cells), form="tags" if self._tags else "class")
+        return self._answers(dataclasses.replace(memory_table(cells), source=_INPUT), columns)
+
+    def _select(self, source: str, names: Sequence[str]) -> Columns:
+        return select(source, names, self._asked)
+
+    def _is_row(self, data: Any) -> bool:
+        if isinstance(data, Mapping):  # a table's column is never one text, or one text's words
+            words = [data[x] for x in ("tokens", "words") if self._tags and x in data]
+            firsts = [next(iter(each), None) for each in words]
+            return any(isinstance(value, str) for value in (*data.values(), *firsts))
+        if hasattr(data, "notna") and not _is_table(data) and data.index.inferred_type == "string":
+            with contextlib.suppress(UsageError):  # a Series whose index names no column of text
+                return bool(self._select(_INPUT, list(data.index)))
+        return False
+
+    def _answers(self, table: Table, columns: Columns) -> list[Answer]:
+        """One for each row, even where a file's rows would be taken for the words of a sentence."""
         task = self._job.task
+        ledger = Ledger(task.faults)
+        chunks = list(filter(None, map(ledger.sift, ChunkReader(()).read(table, columns))))
+        ledger.end_input(table.source)
         records = (
             dict(zip(examples, row, strict=True))
             for examples in task.encode(chunks, None, Counter())
@@ -79,30 +121,10 @@ class Predictor:
         decoded = answers.decoded(task, self._model.scored(records))
         return [answers.placed(*each) for each in zip(kept, decoded, strict=True)]
 
-    def _table_chunks(self, table: Any) -> Iterator[Chunk]:
-        source = self._job.find("input_files", table).source
-        assert source is not None
-        return usable_chunks(source, self._job.task, Request(False, labelled=False))[0]
-
-    def _list_chunks(self, items: Sequence[Any]) -> Iterator[Chunk]:
-        """Each item is an example, so nothing is guessed about columns or sentences."""
-        if not items:
-            return
-        if all(isinstance(item, Mapping) for item in items):
-            names = {name: None for item in items for name in item}
-            yield from self._table_chunks({x: [item.get(x) for item in items] for x in names})
-            return
-        task, columns = self._job.task, self._columns(items)
-        table = dataclasses.replace(memory_table(columns), source="the input")
-        form = "tags" if task.label_form == "tags" else "class"  # without labels, all else is alike
-        ledger, asked = Ledger(task.faults), Columns(tuple(columns), form=form)
-        yield from filter(None, map(ledger.sift, ChunkReader(()).read(table, asked)))
-        ledger.end_input(table.source)
-
     def _columns(self, items: Sequence[Any]) -> dict[str, Sequence[Any]]:
         task = self._job.task
         several = [isinstance(item, tuple | list | np.ndarray) for item in items]
-        if task.label_form == "tags":  # a list is the words of one text
+        if self._tags:  # a list is the words of one text
             return {"text": items}
         if any(several) and not (all(several) and all(len(item) == 2 for item in items)):
             raise UsageError("Give a text for each example, or for each a pair of texts.")
@@ -123,13 +145,6 @@ def _without_compiling(mechanics: Mechanics) -> Mechanics:
     if mechanics.device == "tpu":
         raise UsageError("tpukit.load needs JAX for a TPU. With TensorFlow, use tpukit.predict.")
     return dataclasses.replace(mechanics, device="cpu")
-
-
-def _is_example(data: Any) -> bool:
-    if isinstance(data, Mapping):  # a column of a table is never one text
-        return any(isinstance(value, str) for value in data.values())
-    is_pair = isinstance(data, tuple) and len(data) == 2
-    return isinstance(data, str) or (is_pair and all(isinstance(each, str) for each in data))
 
 
 def _is_table(data: Any) -> bool:
