@@ -7,6 +7,7 @@ import transformers
 
 import tpukit
 from tests import tiny
+from tools.bench.race import samples
 from tpukit.errors import UsageError
 from tpukit.tasks.entities import Scheme
 
@@ -211,6 +212,18 @@ def test_a_published_tagger_finds_places_in_raw_text_and_in_unclosed_ids():
     }
     assert [list(x.values())[:4] for x in answer["entities"]] == [["New York", "LOC", 21, 29]]
     assert predict(input_ids=[[101, 1124, 2491, 1107, 2123]])["prediction"] == [*"OOO", "B-LOC"]
+
+
+@pytest.mark.slow
+def test_entities_in_raw_text_are_those_of_transformers_pipeline(shared_data):
+    rows = samples.read(shared_data / "wnut17/emerging.test.annotated", "tagging")
+    texts, model = [" ".join(row["tokens"]) for row in rows], "dslim/bert-base-NER"
+    pipeline = transformers.pipeline("ner", model, aggregation_strategy="first", device="cpu")
+    for answer, theirs in zip(tpukit.load(model, **EXACT)(texts), pipeline(texts), strict=True):
+        assert [(x["type"], x["start"], x["end"], x["score"]) for x in answer["entities"]] == [
+            (x["entity_group"], x["start"], x["end"], pytest.approx(float(x["score"]), abs=1e-4))
+            for x in theirs
+        ]
 
 
 def test_an_unscored_word_may_be_marked_by_a_float(encode):
