@@ -71,8 +71,10 @@ lint: .venv/.dev
 	$(UNLESS_NO_TPU_BUILD) $(BIN)/$(INSTALL) --target .venv/tensorflow-tpu $(TPU_BUILD)
 	touch $@
 
+# The pip that comes with Python 3.10 gets lost among these versions.
 .venv-legacy/.installed: setup.py
 	$(LEGACY_PYTHON) -m venv .venv-legacy
+	$(LEGACY_BIN)/$(INSTALL) --upgrade pip
 	$(LEGACY_BIN)/$(INSTALL) --editable '.[cpu,jax]' jax==0.6.2 transformers==4.57.6 pytest gcp-storage-emulator
 	$(LEGACY_BIN)/$(INSTALL) --no-deps tf-keras==2.19.0
 	$(UNLESS_NO_TPU_BUILD) $(LEGACY_BIN)/$(INSTALL) --target .venv-legacy/tensorflow-tpu $(TPU_BUILD)
