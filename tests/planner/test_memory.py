@@ -57,3 +57,15 @@ def test_recompute_saves_memory_in_xla_and_the_estimate_is_close():
         activations[policy] = actual - dataclasses.replace(estimate, activations=0).estimate
     assert activations["full"] < activations["none"] / 2
     assert activations["full"] < activations["attention"] < 0.9 * activations["none"]
+
+
+def test_a_large_contrastive_batch_never_holds_its_scores_and_the_estimate_is_close():
+    spec = fit.bert(1, 128, vocab_size=1000)
+    task = task_class("embedding").of(Config.from_options(), Tokenizing(None, spec, 32))
+    layout = Layout(16384, 1, 32, 1, 64, texts=2)
+    estimate, actual = (
+        memory.estimate(task.architecture, layout, host.cpu()),
+        update_bytes(task, layout),
+    )
+    assert actual < 4 * 16384**2 / 4
+    assert estimate.estimate == pytest.approx(actual, rel=0.15)

@@ -12,7 +12,7 @@ from tests import runs, samples, tiny
 from tests.jobs.test_resume import assert_same_run, undisturbed, wait_for_a_step
 from tpukit.config import Config
 from tpukit.errors import UsageError
-from tpukit.jobs.mine import mine
+from tpukit.jobs.job import Job
 
 CPU = {"device": "cpu", "precision": "float32"}
 
@@ -59,7 +59,9 @@ def test_texts_of_a_class_learn_to_find_each_other(model, tmp_path):
 def test_scored_pairs_are_measured_by_their_cosines(model, encode):
     data = {**samples.search(20), "score": [index % 5 for index in range(20)]}
     cosines = (encode(data["query"]) * encode(data["positive"])).sum(axis=1)
-    scores = tpukit.evaluate(model=model, task="embedding", test_data=data, **CPU)
+    scores = tpukit.evaluate(
+        model=model, task="embedding", test_data=data, label_column="score", **CPU
+    )
     assert scores["spearman"] == pytest.approx(stats.spearmanr(cosines, data["score"]).statistic)
     lower = np.less.outer(data["score"], data["score"])
     loss = np.log1p(np.exp(20 * np.subtract.outer(cosines, cosines))[lower].sum())
@@ -88,7 +90,7 @@ def test_mining_takes_the_best_below_the_margin(model, encode, tmp_path):
     pairs, documents = samples.search(5), samples.search(30)["positive"]
     flags = {"corpus_files": write_lines(tmp_path / "more.jsonl", ({"text": x} for x in documents))}
     flags.update(model=model, num_negatives=2, margin=0.01, output_file=tmp_path / "out.csv", **CPU)
-    found = list(mine(Config.from_options(**flags), pairs))
+    found = tpukit.mine(data=pairs, **flags)
     for index, scores in enumerate(encode(pairs["query"]) @ encode(documents).T):
         below = [documents[x] for x in np.argsort(-scores) if scores[x] < 0.99 * scores[index]]
         expected = [pairs["query"][index], documents[index], *[*below, None, None][:2]]
@@ -131,7 +133,32 @@ def test_a_published_cross_encoder_is_scored_by_its_own_loss(tiny_model):
     assert scores["recall@1"] == np.mean(logits[:2] > logits[2:])
 
 
-PAIRS = samples.search(4)
+PAIRS = dict(zip(("query", "document"), samples.search(4).values(), strict=True))
+
+
+def test_a_reranker_earns_no_ranking_scores_where_any_order_is_right(model):
+    task = Job(Config.from_options(model=model, task="reranking")).task
+
+    def scores(*labels):
+        records = ({"labels": [x], "keys": [n], "group": [0]} for n, x in enumerate(labels))
+        return task.metrics(((x, np.full((1, 1), -x["keys"][0])) for x in records), None)
+
+    assert scores(1, 1) == {"examples": 2}
+    assert scores(0.01, 0.97)["mrr@10"] == 0.5
+
+
+@pytest.mark.parametrize(
+    ("flags", "data", "expected"),
+    [
+        ({"query_prompt": "q: "}, {"text": ["a"]}, ["q: a"]),
+        ({"query_prompt": "q: ", "document_prompt": "d: "}, {"passage": ["a"]}, ["d: a"]),
+        ({"prompt": "x: "}, {"query": ["a"], "passage": ["b"]}, ["x: a", "x: b"]),
+    ],
+)
+def test_a_prompt_that_is_given_is_used(model, flags, data, expected):
+    job = Job(Config.from_options(model=model, task="embedding", **flags), True, len(data) == 1)
+    (example,) = job.task.examples(job.find("input_files", data).source.chunks())
+    assert [text.parts[0] for text in example.texts] == expected
 
 
 @pytest.mark.parametrize(

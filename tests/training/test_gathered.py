@@ -15,7 +15,7 @@ from tpukit.models.heads import batch_losses
 pytestmark = pytest.mark.both_engines
 ON_JAX, SLOW = keras.backend.backend() == "jax", pytest.mark.slow
 PLAIN = {"packing": False, "micro_batch_size": 64, "recompute": "none"}
-SPLIT = {"device": "cpu:2", "micro_batch_size": 2}
+SPILLING = {"micro_batch_size": 4, "full_passes": 1, "spill_rows": 2}
 
 
 @pytest.fixture(scope="module")
@@ -62,13 +62,14 @@ def losses():
 @pytest.mark.parametrize(
     "mechanics",
     [
-        PLAIN,
+        pytest.param(PLAIN, marks=SLOW),
         pytest.param({"device": "cpu:8", "micro_batch_size": 1}, marks=[] if ON_JAX else SLOW),
         {"device": "cpu:2", "kind": "gpu", "micro_batch_size": 3, "shard_optimizer": ON_JAX},
-        {"device": "cpu:2", "layout": {"micro_batch_size": 4, "full_passes": 1, "spill_rows": 2}},
+        pytest.param({"layout": SPILLING}, marks=pytest.mark.slow_on_jax),
+        pytest.param({"device": "cpu:2", "layout": SPILLING}, marks=SLOW),
         pytest.param({"kind": "gpu", "recompute": "full"}, marks=SLOW),
     ],
-    ids=["plain", "8 replicas", "2 GPUs", "held and spilled", "1 GPU"],
+    ids=["plain", "8 replicas", "2 GPUs", "held and spilled", "2 held and spilled", "1 GPU"],
 )
 def test_mechanics_do_not_change_the_contrastive_gradient(model, losses, mechanics):
     data = samples.search(negatives=2)
@@ -76,6 +77,7 @@ def test_mechanics_do_not_change_the_contrastive_gradient(model, losses, mechani
     assert_equal(ours(model, data, **mechanics), expected)
 
 
+@pytest.mark.slow_on_jax
 def test_the_symmetric_loss_over_several_widths_and_blocks(model, losses, monkeypatch):
     def make_loss(encoder):
         both = {"directions": ("query_to_doc", "doc_to_query"), "partition_mode": "per_direction"}
@@ -84,16 +86,17 @@ def test_the_symmetric_loss_over_several_widths_and_blocks(model, losses, monkey
 
     monkeypatch.setattr(batch_losses, "_BLOCK", 5)
     data = samples.search(negatives=1)
-    found = ours(model, data, loss="symmetric", matryoshka_dims="32,8", micro_batch_size=2)
+    found = ours(model, data, loss="symmetric", matryoshka_dims="32,8")
     assert_equal(found, theirs(model, data.values(), make_loss))
 
 
+@pytest.mark.slow_on_jax
 def test_scored_pairs_take_cosent(model, losses):
     import torch
 
     data, scores = samples.search(), [index * 7 % 5 / 2 for index in range(13)]
     expected = theirs(model, data.values(), losses.CoSENTLoss, torch.tensor(scores))
-    assert_equal(ours(model, {**data, "score": scores}, micro_batch_size=2), expected)
+    assert_equal(ours(model, {**data, "score": scores}, label_column="score"), expected)
 
 
 def by_hand(rivals):
@@ -109,15 +112,17 @@ def by_hand(rivals):
     return lambda encoder: functools.partial(loss, encoder)
 
 
+@pytest.mark.slow_on_jax
 def test_what_matches_a_query_is_never_its_negative(model):
-    """Rows 0 and 1 share a query, and 2 and 3 a positive. Rows have 2, 0, 1 and 0 negatives."""
-    queries, positives = ["w1", "W1 ", "w2", "w3"], ["w4 w5", "w6", "w7 w8", "w7 w8"]
+    """Rows 0 and 1 share a query, and 1 and 2 a positive. Rows have 2, 0, 1 and 0 negatives."""
+    queries, positives = ["w1", "W1 ", "w2", "w3"], ["w4 w5", "w6", "w6", "w7 w8"]
     data = {"query": queries, "positive": positives, "negatives": [["w6", "w9"], [], ["w3"], None]}
-    rivals = [[2, 3, 5, 6], [2, 3, 5, 6], [0, 1, 4, 5, 6], [0, 1, 4, 5]]
+    rivals = [[3, 5, 6], [3, 5, 6], [0, 3, 5, 6], [0, 1, 2, 4, 5]]
     expected = theirs(model, [queries, positives, ["w6", "w9", "w3"]], by_hand(rivals))
     assert_equal(ours(model, data), expected)
 
 
+@pytest.mark.slow_on_jax
 def test_a_text_is_paired_within_its_class_which_gives_no_negatives(model):
     texts = ["w1", "w2 w3", "w4", "w5 w6", "w7"]
     partners = [texts[index] for index in (2, 0, 1, 4, 3)]
@@ -125,6 +130,7 @@ def test_a_text_is_paired_within_its_class_which_gives_no_negatives(model):
     assert_equal(ours(model, {"text": texts, "label": list("aaabb")}), expected)
 
 
+@pytest.mark.slow_on_jax
 def test_a_replayed_pass_draws_the_same_dropout(tiny_model, losses):
     model, data = tiny_model(dropout=0.3, num_hidden_layers=1), samples.search()
     held, replayed = (ours(model, data, layout={"may_hold": x}) for x in (True, False))
@@ -133,6 +139,7 @@ def test_a_replayed_pass_draws_the_same_dropout(tiny_model, losses):
     assert relative_error(held[1], without[1]) > 0.3
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("loss", ["binary", "listwise"])
 def test_a_reranker_s_losses(tiny_model, loss):
     import torch
@@ -153,5 +160,5 @@ def test_a_reranker_s_losses(tiny_model, loss):
     else:
         signed = torch.cat([torch.cat([-x.logits[:1], x.logits[1:]]) for x in lists])
         each = torch.nn.functional.softplus(signed)
-    found = ours(model, data, "reranking", loss=loss, **SPLIT)
+    found = ours(model, data, "reranking", loss=loss, micro_batch_size=2)
     assert_equal(found, backwards(each.mean(), network))

@@ -15,7 +15,10 @@ JOBS = {
     "tagging": {"packing": False},
     "qa": {"micro_batch_size": 8},
     "mlm": {"recompute": "full"},
+    "embedding": {"loss": "symmetric", "layout": {"full_passes": 1, "spill_rows": 1}},
+    "reranking": {"loss": "listwise"},
 }
+GATHERING = ("embedding", "reranking")
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +45,7 @@ def test_is_one_static_program_with_a_kernel_for_every_op(programs, task, step):
 @pytest.mark.parametrize("task", JOBS)
 def test_reduces_once_after_the_passes_and_never_branches(programs, task):
     train = programs[task]["train"]
-    assert train["ops"]["CrossReplicaSum"] == programs[task]["variables"] + 1
+    assert train["ops"]["CrossReplicaSum"] == programs[task]["variables"] + 1 + (task in GATHERING)
     assert "CrossReplicaSum" not in train["ops_in_loops"]
     assert ("MatMul" in train["ops_in_loops"]) == (task != "qa")  # whose one pass needs no loop
     assert not {"If", "IfRegion", "Case"} & train["ops"].keys()
@@ -52,8 +55,8 @@ def test_reduces_once_after_the_passes_and_never_branches(programs, task):
 def test_only_thin_matmuls_are_float32(programs, task):
     matmuls = programs[task]["train"]["matmuls"]
     assert len(matmuls) > 20
-    for left, right in matmuls:
-        assert left[0] == right[0] == "bfloat16" or min(*left[1:], *right[1:]) <= 3
+    wide = [(a, b) for a, b in matmuls if {a[0], b[0]} != {"bfloat16"} and min(*a[1:], *b[1:]) > 3]
+    assert len(wide) == 6 * (task == "embedding"), wide  # its scores, forwards and backwards
 
 
 def test_several_updates_run_in_one_host_call(programs):

@@ -10,11 +10,11 @@ from tpukit import options, storage
 from tpukit.config import Config
 from tpukit.console import count, say
 from tpukit.data import cache, ledger
-from tpukit.data.chunk import Columns
+from tpukit.data.chunk import SEARCH_FORMS, Columns
 from tpukit.data.manifest import SKIPPED, Manifest, Records
 from tpukit.data.preparing import Request, remembered_columns, usable_chunks
 from tpukit.data.readers import Source, beir, open_source
-from tpukit.data.readers.columns import as_flags
+from tpukit.data.readers.columns import GRADE, as_flags
 from tpukit.data.tokenizing import Tokenizing
 from tpukit.devices.table import Accelerator
 from tpukit.errors import UsageError
@@ -62,6 +62,8 @@ class Job:
         self._predicting = predicting
         self._notes = export.trained_with(self._spec.config) if trained else {}
         unset = {k: self._notes[k] for k in self._notes.keys() & set(_REMEMBERED) - config.given}
+        if config.task.task not in (None, self._notes.get("task")):
+            unset.pop("loss", None)
         self.config = Config.from_options(**{**config.options(), **unset})
         self.task_class = task_class(self.config.task.task or self._implied_task(trained))
         head = self.task_class.head_class
@@ -130,6 +132,9 @@ class Job:
             skip_bad_rows=asked.skip_bad_rows,
             kept=self.config.files.keep_columns,
         )
+        own_split = {"validation_files": "validation", "test_files": "test"}.get(flag, split)
+        if columns.form in SEARCH_FORMS and (judged := beir.find(data, columns, own_split)):
+            data = judged.qrels
         folder = cache.prepared_folder(data)
         source = None if folder else open_source(data, columns, split)
         return Input(flag, folder, source, columns, self._corpus(data, columns, split))
@@ -174,6 +179,10 @@ class Job:
         else:
             records = cache.open_prepared(found.folder or "", self.task, request)
             self.task.check_prepared(records.name, records.manifest)
+            if not request.shuffled and records.manifest.columns["label"] == GRADE:
+                raise UsageError(
+                    f"{found.folder} lacks its corpus. Give the file in qrels/ itself."
+                )
         say(describe_records(records.name, records.manifest))
         if found.source and found.columns.skip_bad_rows:
             self._save_skipped(found, records)

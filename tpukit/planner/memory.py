@@ -92,7 +92,7 @@ def _gathered(model: Architecture, layout: Layout, lanes: int) -> tuple[float, f
     table = layout.batch_size * layout.texts * round_up(model.head.outputs + MARKS, lanes)
     scores = loss.scores(layout.batch_size, layout.texts)
     packed = 4 * layout.max_rows * (layout.row_length + layout.slots)  # a batch may be very large
-    return _FLOAT32 * (packed + table), _FLOAT32 * (3.5 * table + 2 * scores)
+    return _FLOAT32 * (packed + table), _FLOAT32 * (3.5 * table + 3 * scores)
 
 
 def _activations_per_token(model: Architecture, layout: Layout, lanes: int) -> tuple[float, float]:

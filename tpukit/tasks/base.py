@@ -73,6 +73,12 @@ class Task(abc.ABC):
 
     @classmethod
     def of(cls, config: Config, tokenizing: Tokenizing, predicting: bool = False) -> Self:
+        name, loss = cls.head_class.task, config.task.loss
+        if loss and loss not in LOSSES.get(name, ()):
+            raise UsageError(f"--loss={loss} is not a loss of --task={name}.")
+        for flag in _FOR_EMBEDDING if name != "embedding" else ():
+            if config.options()[flag]:
+                raise UsageError(f"--{flag} is for embedding, and --task is {name}.")
         keep_head = cls.head_class.is_in(tokenizing.spec) and not config.model.from_scratch
         return cls(config, tokenizing, keep_head, predicting)
 
@@ -142,16 +148,10 @@ class Task(abc.ABC):
         return dataclasses.replace(self, studied=studied)
 
     def check_flags(self) -> None:
-        """Refuses to ignore another task's flags, or to throw away a fine-tuned head, unasked."""
+        """Refuses to ignore class weights, or to throw away a fine-tuned head, unasked."""
         model = self.config.model
         if self.config.task.class_weights and self.name != "classification":
             raise UsageError(f"--class_weights is for classification, and --task is {self.name}.")
-        loss = self.config.task.loss
-        if loss and loss not in LOSSES.get(self.name, ()):
-            raise UsageError(f"--loss={loss} is not a loss of --task={self.name}.")
-        for flag in _FOR_EMBEDDING if self.name != "embedding" else ():
-            if self.config.options()[flag]:
-                raise UsageError(f"--{flag} is for embedding, and --task is {self.name}.")
         asked = model.ignore_mismatched_sizes or model.from_scratch
         head = self.head_class
         is_tuned = issubclass(head, SequenceHead) and self.spec.has_head(head.suffix)

@@ -119,6 +119,9 @@ class Embedding(SeveralTexts):
                 f"A corpus is for queries and their positives, and {first.source} has {kind}. "
                 "Remove --corpus_files."
             )
+        asked = self.config.task
+        if kind != "pairs" and (asked.query_prompt or asked.document_prompt) and not asked.prompt:
+            raise UsageError(f"Texts with {kind} are no queries or documents. Use --prompt.")
         if columns.form == "pairs":
             yield from self._pairs(chunks, are_alike=kind == "scores")
         elif columns.label:
@@ -158,10 +161,15 @@ class Embedding(SeveralTexts):
     def _role(self, column: str) -> str | None:
         """Whose prompt goes before a column that is embedded by itself."""
         trained = self.spec.config.get("tpukit", {}).get("columns", {"text": (), "label": None})
-        if self.config.task.prompt:
+        asked = self.config.task
+        if asked.prompt:
             return None
         if column not in trained["text"] or column == "text":
-            return role_of(column)
+            flags = {"query": asked.query_prompt, "document": asked.document_prompt}
+            given = [role for role, prompt in flags.items() if prompt]
+            if len(given) == 2 and not role_of(column):
+                raise UsageError(f"What is {column!r}? Add --prompt=query or --prompt=document.")
+            return role_of(column) or next(iter(given), None)
         if _kind(trained["text"], trained["label"]) != "pairs":
             return None
         return "query" if column == trained["text"][0] else "document"
@@ -194,8 +202,6 @@ class Embedding(SeveralTexts):
                 "The texts all have one class, or each has its own, so none belong together more "
                 "than others. Check --label_column."
             )
-        if kind != "pairs" and (asked.query_prompt or asked.document_prompt) and not asked.prompt:
-            raise UsageError(f"Texts with {kind} are no queries or documents. Use --prompt.")
         return dataclasses.replace(self, trains_on=kind)
 
     def study(self, train: Records) -> dict[str, Any]:
@@ -291,16 +297,12 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
 
 
 def _match_marks(features: Mapping[str, tf.RaggedTensor]) -> tf.Tensor:
-    """For `Contrastive`. A negative is in the group of any example that has it as its positive."""
+    """For `Contrastive`."""
     import tensorflow as tf
 
     keys = features["keys"]
-    examples, places = keys.value_rowids(), tf.ragged.range(keys.row_lengths()).values
-    texts = tf.unique(keys.values).idx
-    groups = tf.gather(tf.unique(features["group"].values).idx + 1, examples)
-    as_positive = tf.where(tf.equal(places, 1), groups, 0)
-    elsewhere = tf.gather(tf.math.unsorted_segment_max(as_positive, texts, tf.size(texts)), texts)
-    return tf.cast(tf.stack([texts + 1, tf.where(places < 2, groups, elsewhere)], 1), tf.float32)
+    groups = tf.gather(tf.unique(features["group"].values).idx, keys.value_rowids())
+    return tf.cast(tf.stack([tf.unique(keys.values).idx, groups], 1) + 1, tf.float32)
 
 
 def _score_marks(features: Mapping[str, tf.RaggedTensor]) -> tf.Tensor:

@@ -13,10 +13,11 @@ _NAMES = {"query": ("query",), "document": ("document", "passage", "corpus")}
 def with_flags(modules: Modules, asked: TaskOptions) -> Modules:
     """With a prompt named "query" and one named "document", and the default that was asked for."""
     prompts, default = dict(modules.prompts), modules.default_prompt_name
+    both = None if asked.prompt in _NAMES else prompts.get(asked.prompt or "", asked.prompt)
     for role, given in (("query", asked.query_prompt), ("document", asked.document_prompt)):
         own = [prompts[name] for name in _NAMES[role] if name in prompts]
         unnamed = "" if own else prompts.get(default or "", "")
-        prompts[role] = given or next(filter(None, own), unnamed)
+        prompts[role] = given or both or next(filter(None, own), unnamed)
     if asked.prompt:
         default = asked.prompt if asked.prompt in prompts else "default"
         prompts[default] = prompts.get(asked.prompt, asked.prompt)

@@ -26,6 +26,10 @@ if TYPE_CHECKING:
     from tpukit.data.pipeline import Features, Targets
 
 _SAMPLE = 100_000  # shuffled records, whose labels are looked at
+_NOTHING_TO_RANK = (
+    "has both a better and a worse document. Give labels, or negatives: `tpukit mine` can find "
+    "them."
+)
 
 
 class Reranking(SeveralTexts):
@@ -77,10 +81,7 @@ class Reranking(SeveralTexts):
         labels = [record["labels"] for record in itertools.islice(train, _SAMPLE)]
         lists = labels if self.listwise else [list(itertools.chain(*labels))]
         if all(len(set(each)) == 1 for each in lists):
-            raise UsageError(
-                f"No query of {train.name} has both a better and a worse document. Give labels or "
-                "negatives, which `tpukit mine` can find."
-            )
+            raise UsageError(f"No query of {train.name} {_NOTHING_TO_RANK}")
         return {}
 
     @property
@@ -122,8 +123,12 @@ class Reranking(SeveralTexts):
             gains, scores = np.array(list(own.values())).T
             ranked.append(retrieval.padded(gains[np.lexsort((gains, -scores))], retrieval.DEPTH))
             ideal.append(retrieval.padded(np.sort(gains)[::-1], retrieval.CUTOFF))
-            totals.append(np.count_nonzero(gains))
+            totals.append(np.count_nonzero(gains >= retrieval.RELEVANT))
         measures = retrieval.measures(*map(np.array, (ranked, ideal, totals)))
+        if all(len({label for label, _ in own.values()}) == 1 for own in queries.values()):
+            measures = {}  # any order would be perfect
+            if self.config.output.best_metric in retrieval.METRICS:
+                raise UsageError(f"No query to score {_NOTHING_TO_RANK}")
         loss = {"loss": float(np.mean(losses))} if losses else {}
         return {"examples": examples, **loss, **measures}
 
@@ -137,8 +142,7 @@ class Reranking(SeveralTexts):
 def _candidates(chunk: Chunk) -> Iterator[tuple[Example, str | None]]:
     """Each row's pairs, and its place if it is only one of its query's labelled rows."""
     for index, (query, documents, negatives) in enumerate(rows(chunk)):
-        known = {key(document) for document, _ in documents}
-        pairs = documents + [(each, 0.0) for each in negatives if key(each) not in known]
+        pairs = documents + [(each, 0.0) for each in negatives]
         texts = [Text((query, document), document, label=label) for document, label in pairs]
         is_part = chunk.labels is not None and len(texts) == 1
         yield Example(texts, query), chunk.where(index) if is_part else None

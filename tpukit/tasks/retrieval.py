@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 CUTOFF, _RECALLS = 10, (1, 10, 100)
+RELEVANT = 0.5  # the least gain of a relevant document, as a label may be a probability
 DEPTH = max(_RECALLS)
 METRICS = (f"ndcg@{CUTOFF}", f"mrr@{CUTOFF}", *(f"recall@{k}" for k in _RECALLS))
 _QUERIES, _DOCUMENTS = 512, 4096  # in a block
@@ -133,7 +134,7 @@ def measures(ranked: np.ndarray, ideal: np.ndarray, totals: np.ndarray) -> dict[
     if not totals.any():
         return dict.fromkeys(METRICS, 0.0)
     ranked, ideal, totals = (x[totals > 0] for x in (ranked, ideal, totals))
-    ranks, hits = np.arange(1, CUTOFF + 1), ranked > 0
+    ranks, hits = np.arange(1, CUTOFF + 1), ranked >= RELEVANT
     discounts = 1 / np.log2(ranks + 1)
     found = (
         (ranked[:, :CUTOFF] @ discounts) / (ideal @ discounts),

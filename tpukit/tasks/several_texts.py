@@ -15,7 +15,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from tpukit.data.chunk import Chunk, Fault
+from tpukit.data.duplicates import plain
 from tpukit.data.labels import LabelSurvey
+from tpukit.data.readers.columns import unlike_scores
 from tpukit.data.readers.table import CHUNK_EXAMPLES, CHUNK_SIZE
 from tpukit.data.shards import Examples
 from tpukit.planner.workload import Workload
@@ -48,7 +50,7 @@ class Example(NamedTuple):
 
 
 class Row(NamedTuple):
-    """One of the form "pairs". Without labels, each document has a 1."""
+    """One of the form "pairs". Without labels, each document has a 1, and is no negative."""
 
     query: str
     documents: list[tuple[str, float]]
@@ -64,6 +66,8 @@ class SeveralTexts(Task):
     def faults(self, chunk: Chunk) -> list[Fault]:
         if chunk.columns.form != "pairs":
             return list(super().faults(chunk))
+        if "entailment" in map(str.casefold, chunk.classes) and not self.config.data.label_column:
+            raise unlike_scores(chunk.source, chunk.columns.label)
         found = list(super().faults(dataclasses.replace(_first_two(chunk), labels=None)))
         for at, (_, *lists) in enumerate(zip(*chunk.texts, strict=True)):
             if sum(map(len, lists)) >= MOST_TEXTS:
@@ -102,16 +106,18 @@ class SeveralTexts(Task):
 
 
 def key(text: str) -> int:
-    """The same for texts that differ only in case and spacing."""
-    plain = " ".join(text.casefold().split()).encode()
-    return int.from_bytes(hashlib.blake2b(plain, digest_size=8).digest(), "little", signed=True)
+    """The same for texts that differ only in case, spacing and Unicode form."""
+    digest = hashlib.blake2b(plain(text).encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "little", signed=True)
 
 
 def rows(chunk: Chunk) -> Iterator[Row]:
     for index, (query, documents, *negatives) in enumerate(zip(*chunk.texts, strict=True)):
         labels = chunk.labels[index] if chunk.labels else itertools.repeat(1.0)
         labelled = list(zip(documents or [""], labels, strict=False))
-        yield Row(query, labelled, list(itertools.chain(*negatives)))
+        given = list(itertools.chain(*negatives))
+        known = {plain(document) for document in documents} if given else ()
+        yield Row(query, labelled, [each for each in given if plain(each) not in known])
 
 
 def as_batch(features: Features, labels: tf.Tensor, only_first: bool = False) -> Batch:

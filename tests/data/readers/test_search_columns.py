@@ -24,7 +24,7 @@ def table(names):
     ("names", "text", "label"),
     [
         ("positive anchor", "anchor positive", None),
-        ("id question answer category", "question answer", None),
+        ("id question answer", "question answer", None),
         ("query answer passage2 Negative_1 negative_2", "query answer Negative_1 negative_2", None),
         ("query pos neg pos_scores score", "query pos neg", None),
         ("query answer positive hard_negative", "query positive hard_negative", None),
@@ -36,6 +36,7 @@ def table(names):
         ),
         ("qid1 question1 question2 is_duplicate", "question1 question2", "is_duplicate"),
         ("id sentence1 sentence2", "sentence1 sentence2", None),
+        ("query positive negative_text negative_id", "query positive negative_text", None),
         ("text category", "text", "category"),
     ],
 )
@@ -50,8 +51,11 @@ def test_the_usual_names_are_recognised(names, text, label):
         ("title body", {}, "which columns hold the query"),
         ("text label", {"form": "pairs"}, "which columns hold the query"),
         ("sentence1 sentence2 same", {}, "does every pair match"),
-        ("premise hypothesis label", {}, "classes of entailment"),
-        ("query passage label target", {}, "plainly the label"),
+        ("premise hypothesis label", {}, "may hold classes"),
+        ("anchor positive label", {}, "may hold classes"),
+        ("query document clicked", {}, "does every pair match"),
+        ("query document negative label", {}, "not both"),
+        ("query passage label target", {}, "does every pair match"),
         ("text", {}, "plainly the label"),
         ("query pos neg y", {"label": "y"}, "not both"),
         ("query passage", {"labelled": False}, "which one column"),
@@ -87,6 +91,15 @@ def test_beir_s_files_give_the_pairs_that_match(tmp_path, name):
     )
     chunk = read(tmp_path / name, split="test")
     assert (chunk.texts, chunk.labels) == ((["q", "q"], [["T x"], ["y"]]), [(2,), (1,)])
+    assert read(tmp_path / name, "pairs", "test").labels == [(2,), (1,), (0,)]
+    with pytest.raises(UsageError, match=r"There is no .*dev\.tsv"):
+        read(tmp_path, split="validation")
     qrels.write_text("1\tc\t1\n")
     with pytest.raises(UsageError, match=r"line 1: .*corpus.jsonl has no _id 'c'"):
         read(tmp_path / name, split="test")
+
+
+def test_a_file_s_plain_roles_come_before_a_model_s_columns():
+    for trained in (("text",), ("query", "text")):
+        found = read(table("query text positive"), remembered=Columns(trained))
+        assert found.columns.text == ("query", "positive")

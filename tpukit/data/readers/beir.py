@@ -22,6 +22,7 @@ class Judged:
     folder: str
     qrels: str
     encoding: str | None
+    keeps_misses: bool  # those with a score of 0, which only a reranker can use
 
     @property
     def corpus(self) -> str:
@@ -49,7 +50,9 @@ class Judged:
         for number, line in enumerate(streams.read_lines(self.qrels, self.encoding), 1):
             match line.strip().split("\t"):
                 case [query, document, grade] if grade.lstrip("-").replace(".", "", 1).isdecimal():
-                    matches += [(number, query, document, float(grade))] * (float(grade) > 0)
+                    matches += [(number, query, document, float(grade))] * (
+                        self.keeps_misses or float(grade) > 0
+                    )
                 case cells if number > 1 and any(cells):
                     found.append(Remark(number, "it must be a query-id, a corpus-id and a score"))
         queries = self._texts("queries", {query for _, query, _, _ in matches})
@@ -91,12 +94,15 @@ def find(path: Any, asked: Columns, split: str) -> Judged | None:
     path = os.fspath(path).rstrip("/")
     parent, name = posixpath.split(path)
     if posixpath.basename(parent) == "qrels":
-        found = Judged(posixpath.dirname(parent) or ".", path, asked.encoding)
+        folder, qrels = posixpath.dirname(parent) or ".", path
     else:
         folder = (parent or ".") if name.removesuffix(".gz") == "queries.jsonl" else path
-        qrels = storage.join(folder, "qrels", "train.tsv" if split == "train" else "test.tsv")
-        found = Judged(folder, qrels, asked.encoding)
-    return found if storage.exists(found.qrels) else None
+        qrels = storage.join(folder, "qrels", f"{'dev' if split == 'validation' else split}.tsv")
+    if not storage.is_folder(posixpath.dirname(qrels)):
+        return None
+    if not storage.exists(qrels):
+        raise UsageError(f"There is no {qrels}. Name the file of judgements to use.")
+    return Judged(folder, qrels, asked.encoding, asked.form == "pairs")
 
 
 def titled(*parts: str) -> str:

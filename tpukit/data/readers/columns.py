@@ -43,7 +43,9 @@ _DOCUMENT: _Tiers = (
     ("passage", "passages", "document", "documents", "doc", "docs", "candidates", "answer"),
     ("context", "response"),
 )
-_NEGATIVE = re.compile(r"(hard)?neg(ative)?s?\d*")
+_NEGATIVE = re.compile(
+    r"(hard)?neg(s?\d*|(ative|passage|doc|text).*(?<!score)(?<!scores)(?<!id)(?<!ids))"
+)
 GRADE = "qrels score"  # the label of a pair that is known to match, which says how well
 # A pair with a label that went unread would be taken to match.
 _PAIR_LABEL: _Tiers = (
@@ -149,11 +151,14 @@ def _for_search(header: "_Header", asked: Columns) -> Columns:
     text = tuple(header.require(name, "--text_columns") for name in asked.text)
     trained = (asked.remembered or Columns()).text[:2]
     if asked.form == "corpus":
-        return Columns(header.recognise(_DOCUMENT[:2]) or _to_embed(header, (), ()))
+        titled = header.find_all(("title", "text"))
+        return Columns(titled or header.recognise(_DOCUMENT[:2]) or _to_embed(header, (), ()))
     if asked.form == "search" and not asked.labelled:
         return Columns(_to_embed(header, text, trained))
-    known = text or header.find_all(trained) or _query_and_document(header)
-    text = known or header.recognise(_TEXT)
+    usual = _query_and_document(header)
+    if len(trained) < 2 or _is_positive(usual):
+        trained = usual or trained
+    text = text or header.find_all(trained) or usual or header.recognise(_TEXT)
     if len(text) < 1 + (asked.form == "pairs"):
         raise UsageError(
             f"{header.source}: cannot tell which columns hold the query and its document. Its "
@@ -167,23 +172,34 @@ def _for_search(header: "_Header", asked: Columns) -> Columns:
 
     if not asked.text:
         text += tuple(x for x in header.names if _NEGATIVE.fullmatch(_key(x)) and x not in text)
-    if len(text) > 2:
-        if asked.label is not None:
-            raise UsageError(f"{header.source}: give negatives or a --label_column, not both.")
-        return Columns(text, form="pairs")
     label = _label(header, dataclasses.replace(asked, form="pairs"), None)
-    others = [name for name in header.names if name not in text and not _is_id(name)]
-    if label and asked.label is None and _key(text[0]) == "premise":
-        raise UsageError(
-            f"{header.source}: {label!r} seems to hold classes of entailment, and not how alike "
-            f"the texts are. If a higher number does mean more alike, add --label_column={label}."
-        )
-    if not known and label is None and others:
+    is_sure = asked.label is not None or label in (GRADE, (asked.remembered or Columns()).label)
+    if len(text) > 2:
+        if asked.label is not None or (label and not asked.text and not _is_positive(text)):
+            raise UsageError(f"{header.source}: give negatives or a column of labels, not both.")
+        return Columns(text, form="pairs")
+    if label and not is_sure and (_key(text[0]) == "premise" or _is_positive(text)):
+        raise unlike_scores(header.source, label)
+    others = [
+        name for name in header.names if name not in (*text, *asked.kept) and not _is_id(name)
+    ]
+    if label is None and others and not (asked.text or _is_positive(text)):
         raise UsageError(
             f"{header.source}: does every pair match, or does one of {listed(others)} say so? Name "
             f"that with --label_column, or if all match, pass {as_flags(Columns(text))}."
         )
     return Columns(text, label, form="pairs")
+
+
+def unlike_scores(source: str, label: str | None) -> UsageError:
+    return UsageError(
+        f"{source}: {label!r} may hold classes, and not how alike the texts are. If a higher "
+        f"number does mean more alike, add --label_column={label}. If not, remove that column."
+    )
+
+
+def _is_positive(text: Sequence[str]) -> bool:
+    return len(text) > 1 and _key(text[1]) in _DOCUMENT[0]
 
 
 def _query_and_document(header: "_Header") -> tuple[str, ...]:

@@ -35,7 +35,7 @@ class Contrastive(BatchLoss):
     """Each query must pick its positive among the batch's documents (Henderson et al. 2017).
 
     An example is a query, its positive and any negatives. Equal texts have the same first mark, and
-    the second is shared by the queries and positives that belong together.
+    the second is its example's group. No positive of a group is a negative of any query in it.
 
     Attributes:
         widths: The loss is summed over the vectors cut to each (Kusupati et al. 2022).
@@ -60,28 +60,32 @@ class Contrastive(BatchLoss):
         pairs, own = (
             ops.take(x, ops.minimum(places, examples - 1), axis=0)[:, :2] for x in (outputs, marks)
         )
-        query, positive, group = own[:, :1, 0], own[:, 1:, 0], own[:, :1, 1]
+        query, positive, group = own[:, 0, 0], own[:, 1, 0], own[:, 0, 1]
+        positives, groups = marks[:, 1, 0], marks[:, 0, 1]
 
-        def is_rival(others: Tensor) -> Tensor:
-            text = others[:, 0]
-            return (text > 0) & (text != query) & (text != positive) & (others[:, 1] != group)
+        def rivals(texts: Tensor, same: Tensor, ours: Tensor, theirs: Tensor) -> Tensor:
+            """Not a text whose mark in `theirs` is, in `ours`, that of a `same` example."""
+            known = ops.segment_sum(ops.cast(same, "float32"), ops.cast(ours, "int32"), lines)
+            is_free = ops.take(known, ops.cast(theirs, "int32"), axis=0) < 1
+            return is_free & (texts[:, None] > 0) & (texts[:, None] != query)
 
-        documents = ops.reshape(outputs[:, 1:], (-1, outputs.shape[-1]))
-        directions = [(0, documents, is_rival(ops.reshape(marks[:, 1:], (-1, MARKS))))]
+        documents, texts = ops.reshape(outputs[:, 1:], (-1, outputs.shape[-1])), marks[:, 1:, 0]
+        texts, lines = ops.reshape(texts, (-1,)), examples * outputs.shape[1] + 1
+        found = rivals(texts, ops.equal(groups[:, None], group), positives, texts)
+        directions = [(0, documents, found)]
         if self.symmetric:
-            rivals = is_rival(marks[:, 0]) & (marks[:, 1, 0] != positive)
-            directions.append((1, outputs[:, 0], rivals))
+            found = rivals(marks[:, 0, 0], ops.equal(positives[:, None], positive), groups, groups)
+            directions.append((1, outputs[:, 0], found & (marks[:, :1, 0] != positive)))
 
         losses, scale = 0.0, SCALE if self.cosine else 1.0
         for width in self.widths:
             pair = self._cut(pairs, width)
             right = scale * ops.sum(pair[:, 0] * pair[:, 1], axis=-1)
-            for asking, others, rivals in directions:
-                scores = ops.einsum("qd,kd->qk", scale * pair[:, asking], self._cut(others, width))
-                losses += ops.softplus(
-                    ops.logsumexp(ops.where(rivals, scores, _HIDDEN), -1) - right
-                )
-        counts = (places < examples) & (query[:, 0] > 0)
+            for asking, others, is_rival in directions:
+                scores = ops.einsum("kd,qd->kq", self._cut(others, width), scale * pair[:, asking])
+                wrong = ops.logsumexp(ops.where(is_rival, scores, _HIDDEN), axis=0)
+                losses += ops.softplus(wrong - right)
+        counts = (places < examples) & (query > 0)
         return ops.sum(ops.where(counts, losses, 0.0)) / len(directions)
 
     def _cut(self, vectors: Tensor, width: int) -> Tensor:
