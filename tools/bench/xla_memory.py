@@ -16,6 +16,7 @@ from tpukit.devices import startup, table
 from tpukit.devices.table import GIB
 from tpukit.jobs.job import Job
 from tpukit.jobs.plan import planner_for
+from tpukit.models.heads.batch_losses import MARKS
 from tpukit.planner.layout import Layout
 from tpukit.planner.report import describe_layout
 from tpukit.tasks import Task
@@ -54,7 +55,10 @@ def compiled_update(task: Task, layout: Layout) -> tuple[Any, dict[str, Any]]:
     tokens = tf.zeros([layout.max_rows, layout.row_length], tf.int32)
     slots = tf.zeros([layout.max_rows, layout.slots], tf.int32)
     marks = tf.zeros([*slots.shape, task.head.outputs if task.name != "mlm" else 0])
-    labels = {"regression": tf.zeros(slots.shape), "multilabel": marks, "qa": marks}
+    labels = {"multilabel": marks, "qa": marks}
+    labels |= dict.fromkeys(("regression", "reranking"), tf.zeros(slots.shape))
+    if task.head.batch_loss:
+        labels[task.name] = tf.zeros([*slots.shape, MARKS])
     packed = {
         **dict.fromkeys(("input_ids", "token_type_ids", "position_ids", "example_ids"), tokens),
         **dict.fromkeys(("picks", "slot_examples"), slots),

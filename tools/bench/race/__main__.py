@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import transformers
@@ -27,6 +28,7 @@ from tpukit.devices import host
 
 OURS = "tpukit"
 LOSS_TOLERANCE = 0.03  # of the first loss; bfloat16 rounds differently on each side
+VECTOR_TOLERANCE = 0.01  # of each number, in a vector of length 1
 LEAST_AGREEMENT = 0.97
 
 
@@ -39,6 +41,8 @@ def commands(options: argparse.Namespace) -> dict[str, list[str]]:
         cases.TUNED: module(sys.executable, "pytorch_training", "tuned"),
         cases.DEFAULTS: module(sys.executable, "pytorch_training", "defaults"),
         cases.SORTED: module(sys.executable, "pytorch_inference"),
+        cases.SEARCH: module(sys.executable, "peer_search", "plain"),
+        cases.CACHED: module(sys.executable, "peer_search", "cached"),
         cases.SCRIPT: module(options.legacy_python, "tf_script"),
     }
 
@@ -57,10 +61,15 @@ def run(command: list[str], job: Job, with_imports: bool = True) -> Result:
     return dataclasses.replace(result, speeds=[len(job.rows()) / seconds])
 
 
+def agree(ours: Any, theirs: Any) -> bool:
+    is_vector = np.asarray(ours).dtype.kind == "f"
+    return bool(np.allclose(ours, theirs, 0, VECTOR_TOLERANCE) if is_vector else ours == theirs)
+
+
 def compare(ours: Result, theirs: Result) -> tuple[bool, str]:
     if ours.predictions:
         pairs = zip(ours.predictions, theirs.predictions, strict=True)
-        share = statistics.mean(mine == other for mine, other in pairs)
+        share = statistics.mean(agree(mine, other) for mine, other in pairs)
         return share >= LEAST_AGREEMENT, f"{share:.1%} of answers agree"
     first, last = ours.losses[0], ours.losses[-1]
     same = np.allclose(ours.losses, theirs.losses, 0, LOSS_TOLERANCE * first)
@@ -102,7 +111,7 @@ def race(name: str, options: argparse.Namespace) -> tuple[dict[str, list[float]]
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="holds sst2/, mrpc/, wnut17/, xquad/, wikitext2/")
+    parser.add_argument("data", type=Path, help="holds sst2/, mrpc/ and the other sets")
     parser.add_argument("cases", nargs="*", help=f"all by default: {', '.join(CASES)}")
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--every", type=int, default=1, help="use only every nth input")

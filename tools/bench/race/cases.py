@@ -2,12 +2,14 @@
 
 import dataclasses
 import json
+import random
 from pathlib import Path
 
 import torch
 import transformers
+from sentence_transformers import CrossEncoder, SentenceTransformer
 
-from tools.bench.race import samples
+from tools.bench.race import samples, search_rows
 from tools.bench.race.job import Job, Row
 from tools.bench.race.pytorch_tasks import HEADS
 from tpukit.devices import host
@@ -16,12 +18,15 @@ DISTILBERT = "distilbert/distilbert-base-uncased"
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 ENTITIES = "dslim/bert-base-NER"
 ANSWERS = "distilbert/distilbert-base-cased-distilled-squad"
+EMBEDDER, RERANKER = "sentence-transformers/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"
+_NO_BERT_DROPOUT = dict.fromkeys(("hidden_dropout_prob", "attention_probs_dropout_prob"), 0.0)
 _NO_DROPOUT = dict.fromkeys(
     ("dropout", "attention_dropout", "seq_classif_dropout", "qa_dropout"), 0
 )
 
 TUNED, DEFAULTS, SCRIPT = "PyTorch, tuned", "PyTorch, defaults", "TensorFlow script"
 SORTED = "PyTorch, sorted"
+SEARCH, CACHED = "sentence-transf.", "the same, cached"
 SLOW = (DEFAULTS, SCRIPT)  # timed on two batches, of the same mean length
 
 
@@ -49,6 +54,15 @@ CASES = {
     "train-tagging": Case("train", "tagging", "wnut17/wnut17train.conll", (TUNED,), 12),
     "train-qa": Case("train", "qa", "xquad/xquad.en.json", (TUNED,), 6, length=384, batch_size=12),
     "train-whole": Case("train", "classification", "mrpc/train.tsv", (TUNED,)),
+    "train-embedding": Case(
+        "train", "embedding", "banking77/train.csv", (SEARCH, CACHED), 3, EMBEDDER, batch_size=64
+    ),
+    "train-reranker": Case(
+        "train", "reranking", "pubmedqa/ori_pqal.json", (SEARCH,), 2, RERANKER, length=256
+    ),
+    "predict-vectors": Case(
+        "predict", "embedding", "pubmedqa/ori_pqal.json", (SEARCH,), 30, EMBEDDER, length=256
+    ),
     "evaluate-small": Case(
         "evaluate", "classification", "sst2/dev.tsv", (SORTED,), model=SENTIMENT
     ),
@@ -74,9 +88,16 @@ class Setup:
     def __init__(self, case: Case, data: Path, folder: Path) -> None:
         self.case, self.folder = case, folder
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(case.model)
-        self.rows = everything = samples.read(data / case.file, case.task)
+        self.for_search, path = SEARCH in case.peers, data / case.file
+        self.rows = everything = (
+            search_rows.read(path, case.command)
+            if self.for_search
+            else samples.read(path, case.task)
+        )
         self.tags = sorted({tag for row in everything for tag in row.get("tags", ())})
-        if case.batches and case.task == "mlm":
+        if case.batches and self.for_search:  # whose peer sorts no batches to train on
+            self.rows = random.Random(0).sample(everything, case.batches * case.batch_size)
+        elif case.batches and case.task == "mlm":
             tokens = case.batches * case.batch_size * case.length
             self.rows = samples.opening(everything, self.tokenizer, tokens)
         elif case.batches:
@@ -105,6 +126,11 @@ class Setup:
         return Job(case.command, case.task, model, str(file), *settings)
 
     def _start(self, name: str, **config: object) -> str:
+        if self.for_search:
+            kind = SentenceTransformer if self.case.task == "embedding" else CrossEncoder
+            changes = _NO_BERT_DROPOUT if config else {}
+            kind(self.case.model, config_kwargs=changes).save_pretrained(str(self.folder / name))
+            return str(self.folder / name)
         if self.tags:
             config["id2label"] = dict(enumerate(self.tags))
             config["label2id"] = {tag: index for index, tag in enumerate(self.tags)}

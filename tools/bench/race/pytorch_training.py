@@ -4,6 +4,7 @@ import random
 import statistics
 import tempfile
 import time
+from typing import Any
 
 import torch
 
@@ -11,8 +12,8 @@ from tools.bench.race.job import Job, Result, serve
 from tools.bench.race.pytorch_tasks import Peer
 
 
-def train(job: Job, settings: str) -> Result:
-    peer, tuned = Peer(job), settings == "tuned"
+def train(job: Job, settings: str, peer: Any = None) -> Result:
+    peer, tuned = peer or Peer(job), settings == "tuned"
     model, batches = peer.model.train(), peer.batches(by_length=tuned)
     optimizer = torch.optim.AdamW(model.parameters(), job.learning_rate, weight_decay=0, fused=True)
     tokens = sum(len(example["input_ids"]) for example in peer.examples)
