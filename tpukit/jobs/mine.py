@@ -9,7 +9,7 @@ from tpukit.config import Config
 from tpukit.console import count, say
 from tpukit.data.preparing import Request, usable_chunks
 from tpukit.errors import UsageError
-from tpukit.jobs import answer_files, infer
+from tpukit.jobs import answer_files, device, infer
 from tpukit.jobs.answers import Answer
 from tpukit.jobs.job import Input, Job
 from tpukit.jobs.overlap import protect_inputs
@@ -31,7 +31,7 @@ def mine(config: Config, data: Any = None) -> Iterator[Answer]:
     if path is None:
         return _rows(job, found)
     protect_inputs(config, ["input_files", "corpus_files"], "output_file")
-    return answer_files.saving(path, _rows(job, found))
+    return answer_files.saving(path, _rows(job, found), lambda: device.is_chief(config))
 
 
 def _rows(job: Job, found: Input) -> Iterator[Answer]:
