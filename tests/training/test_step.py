@@ -128,7 +128,8 @@ def test_replicas_with_no_example_add_nothing(rig, oracle, micro_batch_size):
 )
 @pytest.mark.parametrize("task", samples.HEADS)
 def test_every_task_weighs_unequal_passes_by_what_they_score(rig, oracle, task, layers, recompute):
-    split = rig(task, layers=layers, device="cpu:8", micro_batch_size=1, recompute=recompute)
+    device = "cpu:8" if ON_JAX or layers > 1 else "cpu:2"  # TensorFlow traces every replica
+    split = rig(task, layers=layers, device=device, micro_batch_size=1, recompute=recompute)
     assert_equal(split.gradients(), oracle(task, layers=layers))
 
 
