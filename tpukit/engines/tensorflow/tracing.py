@@ -16,11 +16,11 @@ def function(traced: Callable[..., Any], **options: Any) -> Any:
     """
 
     @functools.wraps(traced)
-    def forgetting(*arguments: Any) -> Any:
+    def forgetting(*arguments: Any, **keywords: Any) -> Any:
         registry = ops._gradient_registry._registry
         before = set(registry)
         try:
-            return traced(*arguments)
+            return traced(*arguments, **keywords)
         finally:
             for name in set(registry) - before:
                 if name.startswith("CustomGradient-"):
