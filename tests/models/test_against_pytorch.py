@@ -16,6 +16,7 @@ pytestmark = pytest.mark.both_engines
 SLOW_ON_JAX = {
     *(("bert", "mlm"), ("roberta", "classification"), ("xlm-roberta", "classification")),
     *(("distilbert", "classification"), ("distilbert", "mlm")),
+    *(("roberta", "mlm"), ("mpnet", "classification"), ("camembert", "regression")),
 }
 CASES = [
     *(

@@ -17,12 +17,10 @@ from tests.training.rig import Rig, relative_error
 EVERY = [(task, replicas) for task in samples.HEADS for replicas in (1, 8)]
 
 
-@pytest.mark.parametrize(
-    "cases", [[("tagging", 2)], pytest.param(EVERY, marks=pytest.mark.slow)], ids=["one", "all"]
-)
-def test_they_draw_the_same_dropout(tiny_model, tmp_path, cases):
+@pytest.mark.slow  # the next test needs the same masks too, on one replica
+def test_they_draw_the_same_dropout(tiny_model, tmp_path):
     jobs = []
-    for task, replicas in cases:
+    for task, replicas in EVERY:
         flags = {
             "data": samples.data(task, 40),
             "model": tiny_model(dropout=0.3, num_hidden_layers=1),

@@ -111,9 +111,9 @@ def test_the_runs_of_a_sweep_share_a_program_in_a_bucket(job, bucket, tmp_path):
     assert programs("b", weight_decay=0.01, **other) == first
 
 
-@pytest.mark.parametrize("patient", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow  # tests/legacy/jax/test_hosts.py has a shorter run of two
 def test_two_processes_match_one_and_end_the_same_whichever_is_killed(
-    job, tiny_model, test_file, tmp_path, patient
+    job, tiny_model, test_file, tmp_path
 ):
     """The other ends by itself when it misses a heartbeat, which takes 100 s."""
     job.update(model=tiny_model(num_hidden_layers=1), adam_epsilon=1e-3, learning_rate=1e-3)
@@ -126,7 +126,7 @@ def test_two_processes_match_one_and_end_the_same_whichever_is_killed(
             for _ in range(6):
                 wait_for_a_step(hosts[killed])
             hosts[killed].kill()
-            assert not patient or hosts[1 - killed].wait(timeout=600) != 0
+            assert hosts[1 - killed].wait(timeout=600) != 0
 
     run_hosts(job["output_dir"], killed=1)
     run_hosts(job["output_dir"], killed=0)

@@ -39,7 +39,7 @@ def plain(trained):
     return trained(packing=False, micro_batch_size=24)
 
 
-@pytest.mark.parametrize(("replicas", "rows"), [(2, 4), (8, 1)])
+@pytest.mark.parametrize(("replicas", "rows"), [pytest.param(2, 4, marks=pytest.mark.slow), (8, 1)])
 def test_sharding_changes_no_result(trained, plain, replicas, rows):
     """The replicas have unequal numbers of passes, and the vocabulary does not divide by them."""
     rig, reports, moved = trained(
