@@ -207,13 +207,12 @@ def quick_run(tiny_model, monkeypatch):
 @pytest.mark.parametrize(
     ("root", "kind", "every"),
     [
-        ("disk", "killed", 1),
-        ("bucket", "killed", 4),  # To fail them all takes a minute.
+        ("disk", "killed", 5),
+        ("bucket", "killed", 4),  # To fail them all takes minutes.
         *(
             pytest.param(root, kind, 1, marks=slow)
             for root in ("disk", "bucket")
             for kind in faults.KINDS
-            if (root, kind) != ("disk", "killed")
         ),
     ],
     indirect=["root"],

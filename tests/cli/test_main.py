@@ -90,5 +90,5 @@ def test_a_fresh_process_is_quiet_and_prints_only_results_on_stdout(tiny_model, 
     said = [line.split()[0] for line in done.stderr.splitlines()]
     assert said == ["Device", "Data", "Columns", "Task"]
     assert [sorted(json.loads(line)) for line in done.stdout.splitlines()] == 2 * [
-        ["file", "prediction", "probabilities", "row"]
+        ["file", "prediction", "probabilities", "probability", "row"]
     ]

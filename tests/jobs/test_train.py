@@ -46,6 +46,7 @@ def test_a_run_learns_and_leaves_what_pytorch_loads(job, test_file, capsys):
     assert tpukit.evaluate(**job) == pytest.approx(scores)  # a training flagfile means its result
 
 
+@pytest.mark.slow
 def test_from_a_bucket_with_a_model_from_it_into_it(job, bucket, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for path in Path(job["model"]).iterdir():

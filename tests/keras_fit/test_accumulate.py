@@ -75,6 +75,7 @@ def hub_bert(keras):
     return model
 
 
+@pytest.mark.slow
 def test_a_keras_hub_bert_with_everything_at_once():
     inputs = {"token_ids": IDS, "segment_ids": IDS % 2, "padding_mask": cases.REAL.astype("int32")}
     weights = {"tags": np.outer(WEIGHT, np.ones(cases.LENGTH, "float32")), "score": WEIGHT}

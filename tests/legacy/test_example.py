@@ -16,7 +16,8 @@ def test_it_adds_four_lines():
     assert sum(line.endswith("# tpukit") for line in SCRIPT.read_text().splitlines()) == 4
 
 
-@pytest.mark.parametrize("number", [2, pytest.param(8, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("number", [2, 8])
+@pytest.mark.slow
 def test_replicas_reach_the_weights_of_the_unchanged_script(tf_bert, tmp_path, monkeypatch, number):
     random = np.random.default_rng(0)
     rows = [

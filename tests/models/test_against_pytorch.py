@@ -92,6 +92,7 @@ def test_logits_loss_and_gradients(tiny_model, tmp_path, family, task):
     assert relative_error(ours, theirs) < 1e-4
 
 
+@pytest.mark.slow_on_jax
 def test_class_weights_are_those_of_pytorch(tiny_model):
     folder = tiny_model("bert", "ForSequenceClassification", num_labels=3, num_hidden_layers=1)
     rig = tiny_rig(folder, "classification", class_weights="1,3,0.5")
@@ -102,6 +103,7 @@ def test_class_weights_are_those_of_pytorch(tiny_model):
     assert rig.gradients()[0] == pytest.approx(expected.item(), abs=1e-5)
 
 
+@pytest.mark.slow_on_jax
 def test_lora_trains_only_adapters_and_head_and_is_merged_on_export(tiny_model, tmp_path):
     rig = tiny_rig(tiny_model(), "classification", lora_rank=2, learning_rate=0.02)
     before = rig.weights()

@@ -44,6 +44,7 @@ def test_a_pass_of_spilled_rows_takes_as_much_as_in_a_loop_of_them():
     assert needs[0] <= needs[1] < 1.1 * needs[0]
 
 
+@pytest.mark.slow
 def test_recompute_saves_memory_in_xla_and_the_estimate_is_close():
     spec = fit.bert(8, 128, vocab_size=1000)
     task = task_class("classification").of(Config.from_options(), Tokenizing(None, spec, 512))

@@ -95,6 +95,7 @@ def test_schedules_are_those_of_transformers(kind):
 
 
 @pytest.mark.parametrize("replicas", [1, pytest.param(2, marks=pytest.mark.slow), 4])
+@pytest.mark.slow_on_jax
 def test_loss_and_gradient_do_not_scale_with_replicas(tiny_model, replicas):
     """With the head's kernel at zero the answer is its bias b, so the loss is mean (b - y)^2."""
     data = {"text": ["w1"] * 4, "label": [0.0, -1.0, -2.0, -3.0]}

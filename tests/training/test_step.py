@@ -117,6 +117,7 @@ def test_several_updates_to_a_call_equal_single_ones(rig, monkeypatch, device):
 
 
 @pytest.mark.parametrize("micro_batch_size", [1, pytest.param(64, marks=slow)])
+@pytest.mark.slow
 def test_replicas_with_no_example_add_nothing(rig, oracle, micro_batch_size):
     sparse = rig(number=3, device="cpu:4", micro_batch_size=micro_batch_size)
     assert next(sparse.packed(replica=-1))["rows"] == 0
@@ -154,6 +155,7 @@ def test_fused_kernels_equal_plain_ops_with_dropout_on(rig, monkeypatch):
 @pytest.mark.optimised
 @pytest.mark.parametrize("layers", [1, pytest.param(2, marks=slow)])
 @pytest.mark.parametrize("kind", [None] if ON_JAX else [None, "gpu"])
+@pytest.mark.slow_on_jax
 def test_recompute_draws_the_same_dropout(rig, kind, layers):
     layout = {"row_length": 32, "slots": 4, "micro_batch_size": 4, "spill_rows": 0}
     build = functools.partial(rig, dropout=0.5, layers=layers, kind=kind, layout=layout)
@@ -162,6 +164,7 @@ def test_recompute_draws_the_same_dropout(rig, kind, layers):
     assert_equal(build(recompute="full").gradients(), expected)
 
 
+@pytest.mark.slow_on_jax
 def test_dropout_differs_between_steps_replicas_and_passes(tiny_model):
     """With identical examples and no learning, only the masks can change the mean loss."""
 

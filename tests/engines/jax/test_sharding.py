@@ -54,6 +54,7 @@ def test_sharding_changes_no_result(trained, plain, replicas, rows):
         assert [x.data.size for x in whole.addressable_shards] == [whole.size / replicas] * replicas
 
 
+@pytest.mark.slow
 def test_a_checkpoint_resumes_on_any_replicas_sharded_or_not(job, tiny_model, tmp_path):
     job.update(model=tiny_model(num_hidden_layers=1), adam_epsilon=1e-3, packing=False)
     stop_at(2, {**job, "device": "cpu:8", "shard_optimizer": True})
