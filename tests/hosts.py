@@ -25,6 +25,6 @@ def two_hosts(flags):
 
 def ended(hosts, status=0):
     """What each has said."""
-    said = [host.communicate(timeout=600)[1] for host in hosts]
+    said = [host.communicate(timeout=300)[1] for host in hosts]
     assert [host.returncode for host in hosts] == [status] * 2, said
     return said

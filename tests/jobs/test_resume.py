@@ -1,10 +1,7 @@
-import contextlib
 import json
-import os
 import random
 import shutil
 import signal
-import socket
 import time
 from pathlib import Path
 
@@ -14,6 +11,7 @@ import pytest
 
 import tpukit
 from tests import runs, tiny
+from tests.hosts import ended, two_hosts
 from tpukit import storage
 from tpukit.errors import StoppedError, UsageError
 
@@ -190,21 +188,11 @@ def test_two_worker_processes_train_to_the_weights_of_one(job, tiny_model, test_
     job.update(max_steps=60, test_files=test_file)
 
     def run_workers(interrupt):
-        with contextlib.ExitStack() as stack:
-            ports = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in "ab"]
-            cluster = {"worker": [f"127.0.0.1:{port.getsockname()[1]}" for port in ports]}
-        configs = [{"cluster": cluster, "task": {"type": "worker", "index": i}} for i in (0, 1)]
-        workers = [runs.start(job, env={**os.environ, "TF_CONFIG": json.dumps(c)}) for c in configs]
-        try:
+        with two_hosts(job) as workers:
             if interrupt:
                 wait_for_a_step(workers[1])
                 workers[1].terminate()
-            said = [worker.communicate(timeout=300)[1] for worker in workers]
-        finally:
-            for worker in workers:
-                worker.kill()
-        assert [worker.returncode for worker in workers] == [143 * interrupt] * 2, said
-        return said
+            return ended(workers, status=143 * interrupt)
 
     run_workers(interrupt=True)
     chief, other = run_workers(interrupt=False)

@@ -30,7 +30,7 @@ class Pass:
     precision: str
     mode: Mode
     tokens: Places
-    embeddings: Any = None  # their layers, for a table that the blocks share
+    embeddings: Any  # their layers, for a table that the blocks share
 
 
 @dataclasses.dataclass(frozen=True)
