@@ -4,8 +4,9 @@ LEGACY_PYTHON ?= python3.10
 WHEEL_PYTHON ?= python3.13
 BIN := .venv/bin
 LEGACY_BIN := .venv-legacy/bin
-INSTALL := pip install --quiet $(INSTALL_FLAGS)
-PARALLEL := --numprocesses=2 --dist=loadfile --no-loadscope-reorder
+INSTALL_FLAGS ?= --compile-bytecode
+PIP := pip install --quiet --no-compile
+INSTALL := python -m uv pip install --quiet $(INSTALL_FLAGS)
 # The TPU build lies apart, as it would overwrite the other. It exists for Linux on x86-64 only.
 UNLESS_NO_TPU_BUILD := [ "$$(uname -sm)" != "Linux x86_64" ] ||
 TPU_BUILD := --no-deps --upgrade tensorflow-tpu==2.19.1
@@ -23,8 +24,11 @@ demo: .venv/.installed
 
 test: test-tensorflow test-jax
 
-test-tensorflow test-jax: test-%: .venv/.dev
-	KERAS_BACKEND=$* $(BIN)/pytest $(PARALLEL)
+test-tensorflow: .venv/.dev
+	KERAS_BACKEND=tensorflow $(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
+
+test-jax: .venv/.dev
+	KERAS_BACKEND=jax $(BIN)/pytest
 
 # What a TPU VM's Python resolves: tf_keras, transformers 4, and the oldest Keras 3 and JAX.
 test-legacy: .venv-legacy/.installed
@@ -47,7 +51,7 @@ test-wheel:
 	$(WHEEL_PYTHON) -m venv "$$folder/venv"; \
 	cd "$$folder"; PATH="$$folder/venv/bin:$$PATH"; \
 	pip wheel --quiet --no-deps ./source; \
-	$(INSTALL) "$$(echo tpukit-*.whl)[jax]"; \
+	pip install --quiet "$$(echo tpukit-*.whl)[jax]"; \
 	pip freeze | grep -Ei '^(jax|keras|numpy|tensorflow|transformers)'; \
 	$(TRAIN) --backend=jax; \
 	$(EVALUATE) --backend=jax; \
@@ -61,20 +65,22 @@ lint: .venv/.dev
 
 .venv/.installed: setup.py
 	$(PYTHON) -m venv .venv
+	$(BIN)/$(PIP) uv
 	$(BIN)/$(INSTALL) --editable '.[cpu]'
 	touch $@
 
+# PyTorch comes first and through pip, whose settings may name a build without CUDA.
 # keras-hub and tf-keras come without their requirements, which would replace TensorFlow.
 .venv/.dev: .venv/.installed
+	$(BIN)/$(PIP) --no-deps $$(grep -o 'torch==[0-9.]*' setup.py)
 	$(BIN)/$(INSTALL) --editable '.[cpu,dev]'
 	$(BIN)/$(INSTALL) --no-deps keras-hub==0.22.2
 	$(UNLESS_NO_TPU_BUILD) $(BIN)/$(INSTALL) --target .venv/tensorflow-tpu $(TPU_BUILD)
 	touch $@
 
-# The pip that comes with Python 3.10 gets lost among these versions.
 .venv-legacy/.installed: setup.py
 	$(LEGACY_PYTHON) -m venv .venv-legacy
-	$(LEGACY_BIN)/$(INSTALL) --upgrade pip
+	$(LEGACY_BIN)/$(PIP) uv
 	$(LEGACY_BIN)/$(INSTALL) --editable '.[cpu,jax]' jax==0.6.2 transformers==4.57.6 pytest gcp-storage-emulator
 	$(LEGACY_BIN)/$(INSTALL) --no-deps tf-keras==2.19.0
 	$(UNLESS_NO_TPU_BUILD) $(LEGACY_BIN)/$(INSTALL) --target .venv-legacy/tensorflow-tpu $(TPU_BUILD)

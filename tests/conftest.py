@@ -5,16 +5,17 @@ from pathlib import Path
 import pytest
 
 os.environ.update(TPU_SKIP_MDS_QUERY="1", NO_GCE_CHECK="true")  # no metadata server, ever
-# Tiny models take far longer to compile than to run, and more threads would only spin.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
-os.environ.update(OMP_NUM_THREADS="1", TF_NUM_INTRAOP_THREADS="1")
+os.environ.update(OMP_NUM_THREADS="1", TF_NUM_INTRAOP_THREADS="1")  # more would only spin
 gc.set_threshold(50_000)  # as the command does
 
+from tests import hurry  # noqa: E402
 from tpukit import engines  # noqa: E402
 from tpukit.config import Mechanics  # noqa: E402
 
+hurry.compiling()
 # Logical devices must exist before anything is computed.
 ON_JAX = engines.connect(Mechanics(device="cpu:8")).name == "JAX"
+hurry.tracing()
 # These go first, so that parallel workers end on short files, and so together.
 _LONGEST = ("training", "jobs", "tasks", "keras_fit", "callbacks", "models", "devices")
 
@@ -44,7 +45,7 @@ def pytest_collection_modifyitems(items):
 
     items[:] = sorted(filter(runs_on_jax, items) if ON_JAX else items, key=rank)
     for item in items:
-        if ON_JAX and item.get_closest_marker("slow_on_jax"):
+        if item.get_closest_marker("slow_on_jax" if ON_JAX else "slow_on_tensorflow"):
             item.add_marker("slow")
     gc.freeze()
 

@@ -19,11 +19,14 @@ _FORKING.set_forkserver_preload(
 
 
 def _command(arguments, environment, stderr):
+    from tests import hurry
     from tpukit.cli.main import run
 
     os.dup2(stderr.fileno(), 2)
     os.environ.clear()
     os.environ.update(environment)
+    hurry.compiling()
+    hurry.tracing()
     sys.argv[1:] = arguments
     try:
         run()

@@ -14,6 +14,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests import hurry
 from tpukit.devices import startup
 
 ROOT = Path(__file__).parents[1]
@@ -47,6 +48,7 @@ def tpu_strategy():
     import tensorflow as tf
     from tensorflow.python.tpu.tpu_system_metadata import TPUSystemMetadata
 
+    hurry.tracing()
     device = collections.namedtuple("device", "name device_type")
     listed = [device(name, name.split(":")[-2]) for name in _DEVICES]
     resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(tf.train.ClusterSpec({}))

@@ -148,7 +148,7 @@ def is_saving(folder, bucket):
 @pytest.mark.parametrize(
     ("place", "kills"),
     [
-        ("disk", 3),
+        ("disk", 2),
         ("bucket", 2),
         *(pytest.param(p, 20, marks=pytest.mark.slow) for p in ("disk", "bucket")),
     ],

@@ -64,8 +64,14 @@ def test_a_run_stopped_by_sigterm_resumes_to_the_same_weights(tmp_path):
     runs.check_resume_is_exact(keras, tmp_path, dropout=0.0)
 
 
-@pytest.mark.parametrize("name", runs.PLAIN)
-@pytest.mark.parametrize("line", ["tf_keras", "keras"])
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        pytest.param(line, x, marks=[pytest.mark.slow] * (line == "keras" and x != "reshuffled"))
+        for line in ("tf_keras", "keras")
+        for x in runs.PLAIN
+    ],
+)
 def test_plain_data_resumes_exactly_and_callbacks_hear_each_step_once(tmp_path, line, name):
     runs.check_plain_data_resumes(keras3 if line == "keras" else keras, tmp_path, name)
 

@@ -12,7 +12,7 @@ from tpukit.hub.weights import to_theirs
 
 pytestmark = pytest.mark.both_engines
 
-# Other cases have each of these families and each of these heads.
+# In CI these run on TensorFlow, and the other cases on JAX.
 SLOW_ON_JAX = {
     *(("bert", "mlm"), ("roberta", "classification"), ("xlm-roberta", "classification")),
     *(("distilbert", "classification"), ("distilbert", "mlm")),
@@ -62,7 +62,12 @@ def tiny_rig(folder, task, **flags):
 
 @pytest.mark.parametrize(
     ("family", "task"),
-    [pytest.param(*x, marks=[pytest.mark.slow_on_jax] * (x in SLOW_ON_JAX)) for x in CASES],
+    [
+        pytest.param(*x, marks=pytest.mark.slow_on_jax)
+        if x in SLOW_ON_JAX
+        else pytest.param(*x, marks=pytest.mark.slow_on_tensorflow)
+        for x in CASES
+    ],
 )
 def test_logits_loss_and_gradients(tiny_model, tmp_path, family, task):
     settings = {

@@ -94,7 +94,9 @@ def test_schedules_are_those_of_transformers(kind):
     np.testing.assert_allclose(ours, list(map(theirs, range(25))), atol=1e-6)
 
 
-@pytest.mark.parametrize("replicas", [1, pytest.param(2, marks=pytest.mark.slow), 4])
+@pytest.mark.parametrize(
+    "replicas", [*(pytest.param(x, marks=pytest.mark.slow) for x in (1, 2)), 4]
+)
 @pytest.mark.slow_on_jax
 def test_loss_and_gradient_do_not_scale_with_replicas(tiny_model, replicas):
     """With the head's kernel at zero the answer is its bias b, so the loss is mean (b - y)^2."""

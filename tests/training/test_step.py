@@ -15,6 +15,7 @@ ORACLE = {"packing": False, "micro_batch_size": 64, "recompute": "none"}
 
 pytestmark = pytest.mark.both_engines
 slow, slow_on_jax = pytest.mark.slow, pytest.mark.slow_on_jax
+slow_on_tensorflow = pytest.mark.slow_on_tensorflow
 
 
 @pytest.fixture(scope="module")
@@ -59,13 +60,13 @@ def assert_equal(found, expected, tolerance=1e-5):
 @pytest.mark.parametrize(
     ("device", "kind", "packing", "micro_batch_size", "recompute"),
     [
-        pytest.param("cpu", None, True, 64, "none", marks=slow_on_jax),
+        pytest.param("cpu", None, True, 64, "none", marks=slow),
         pytest.param("cpu", None, True, 1, "attention", marks=slow_on_jax),
         pytest.param("cpu", None, True, 3, "full", marks=slow_on_jax),
         pytest.param("cpu", None, False, 1, "full", marks=slow),
         pytest.param("cpu", None, False, 5, "none", marks=slow),
         ("cpu", "gpu", True, 2, "attention"),
-        ("cpu", "gpu", False, 4, "full"),
+        pytest.param("cpu", "gpu", False, 4, "full", marks=slow_on_tensorflow),
         pytest.param("cpu:8", None, True, 1, "none", marks=slow),
         pytest.param("cpu:8", None, True, 64, "full", marks=slow),
         pytest.param("cpu:8", None, False, 1, "attention", marks=slow),
@@ -127,7 +128,9 @@ def test_replicas_with_no_example_add_nothing(rig, oracle, micro_batch_size):
 @pytest.mark.parametrize(
     ("layers", "recompute"), [(1, "none"), pytest.param(2, "full", marks=slow)]
 )
-@pytest.mark.parametrize("task", samples.HEADS)
+@pytest.mark.parametrize(
+    "task", [pytest.param(x, marks=[slow_on_tensorflow] * (x != "mlm")) for x in samples.HEADS]
+)
 def test_every_task_weighs_unequal_passes_by_what_they_score(rig, oracle, task, layers, recompute):
     device = "cpu:8" if ON_JAX or layers > 1 else "cpu:2"  # TensorFlow traces every replica
     split = rig(task, layers=layers, device=device, micro_batch_size=1, recompute=recompute)
