@@ -6,6 +6,7 @@ import io
 import math
 import os
 import re
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from tpukit import options as o
@@ -20,6 +21,7 @@ LOSSES = {"embedding": ("contrastive", "symmetric", "cosent"), "reranking": ("bi
 PRECISIONS = ("float32", "bfloat16", "float16")
 BACKENDS = ("tensorflow", "jax")  # by preference
 RECOMPUTE_POLICIES = ("none", "attention", "full")
+USUAL_LENGTH = 512  # tokens, where neither a flag nor the data says how long an example is
 
 
 def _device(value: Any) -> str:
@@ -80,47 +82,62 @@ class TaskOptions(OptionGroup):
         f"One of {', '.join(TASKS)}. Unset: classification, or to evaluate, the model's own.",
     )
     labels: tuple[str, ...] = option(
-        (), o.names, "Class names in id order. Unset: the model's, or else the data's, sorted."
+        (),
+        o.names,
+        "class names in id order. Unset: the model's, or else the data's, sorted.",
+        ["classification", "multilabel", "tagging", "embedding"],
     )
     class_weights: tuple[str, ...] = option(
-        (), o.names, "classification: a weight for each class in id order, or `balanced`."
+        (), o.names, "a weight for each class in id order, or `balanced`.", ["classification"]
     )
     doc_stride: int | None = option(
-        None, o.whole(0), "qa, tagging: tokens that windows share. Unset: a third of one, to 128."
+        None,
+        o.whole(0),
+        "read a long text in windows that share this many tokens. Unset: it is cut, but for "
+        "tagging and qa, windows share a third, up to 128.",
+        ["classification", "regression", "multilabel", "tagging", "qa"],
     )
     may_abstain: bool = option(
-        False, o.switch, "qa: allow no answer. On if tpukit trained the model to give none."
+        False, o.switch, "allow no answer. On if tpukit trained the model to give none.", ["qa"]
     )
     max_answer_length: int | None = option(
-        None, o.whole(1), "qa: the most tokens in an answer. Unset: as in the training data."
+        None, o.whole(1), "the most tokens in an answer. Unset: as in the training data.", ["qa"]
     )
     mlm_probability: float = option(
         0.15,
         o.number("between 0 and 1", lambda x: 0 < x < 1),
-        "mlm: the share of tokens to predict.",
+        "the share of tokens to predict.",
+        ["mlm"],
     )
     line_by_line: bool = option(
-        False, o.switch, "mlm: each line is an example. Otherwise text is cut into full blocks."
+        False, o.switch, "each line is an example. Otherwise text is cut into full blocks.", ["mlm"]
     )
-    whole_word_mask: bool = option(False, o.switch, "mlm: mask all pieces of a word together.")
+    whole_word_mask: bool = option(False, o.switch, "mask all pieces of a word together.", ["mlm"])
     loss: str | None = option(
         None,
         o.choice(*LOSSES["embedding"], *LOSSES["reranking"]),
-        "embedding: contrastive, symmetric or cosent; unset, by the data. reranking: binary, or "
+        "to embed, contrastive, symmetric or cosent; unset, by the data. To rerank, binary, or "
         "listwise.",
+        list(LOSSES),
     )
     matryoshka_dims: tuple[int, ...] | None = option(
-        None, _widths, "embedding: train the vector cut to each of these widths, as 768,256,64."
+        None, _widths, "train the vector cut to each of these widths, as 768,256,64.", ["embedding"]
     )
     truncate_dim: int | None = option(
-        None, o.whole(1), "embedding: score and write only this many of a vector's first numbers."
+        None,
+        o.whole(1),
+        "score and write only this many of a vector's first numbers.",
+        ["embedding"],
     )
     query_prompt: str | None = option(
-        None, o.text, "embedding: the text to put before each query. Unset: the model's."
+        None, o.text, "the text to put before each query. Unset: the model's.", ["embedding"]
     )
-    document_prompt: str | None = option(None, o.text, "embedding: the same for each document.")
+    document_prompt: str | None = option(None, o.text, "the same for each document.", ["embedding"])
     prompt: str | None = option(
-        None, o.text, "embedding: the same for any other text; or query, or document, for theirs."
+        None,
+        o.text,
+        "the same for any other text; or query, or document, for theirs.",
+        ["embedding"],
     )
 
     def __post_init__(self) -> None:
@@ -148,7 +165,7 @@ class DataOptions(OptionGroup):
         "Data to score the result on. With no validation data, it serves as that too.",
     )
     corpus_files: str | None = option(
-        None, o.paths, "embedding: more documents to search, such as BEIR's corpus.jsonl."
+        None, o.paths, "more documents to search, such as BEIR's corpus.jsonl.", ["embedding"]
     )
     text_columns: tuple[str, ...] = option(
         (), o.names, "One column of text or two, by name or 0-based number. Unset: recognised."
@@ -169,7 +186,10 @@ class DataOptions(OptionGroup):
         False, o.switch, "Leave out rows that cannot be used, and list them in a file."
     )
     max_seq_length: int | None = option(
-        None, o.whole(4), "Longer examples are cut to this many tokens. Unset: the model's limit."
+        None,
+        o.whole(4),
+        "The most tokens in an example, a window or a block. Unset: the model's limit, but for "
+        f"tagging, qa and mlm's blocks at most {USUAL_LENGTH}.",
     )
     max_eval_samples: int | None = option(
         None, o.whole(1), "Evaluate on this many examples, drawn evenly from the whole."
@@ -357,6 +377,15 @@ class Config:
         }
         return cls(**groups, given=frozenset(k for k, v in options.items() if v is not None))
 
+    def check_for(self, task: str) -> None:
+        """Refuses the flags that `task` would ignore."""
+        for name, value in self.options().items():
+            if not is_for(name, task) and value != FIELDS[name].default:
+                tasks = ", ".join(FIELDS[name].metadata["tasks"])
+                raise UsageError(f"--{name} is for {tasks}, and --task is {task}. Remove it.")
+        if self.task.loss and self.task.loss not in LOSSES[task]:
+            raise UsageError(f"--loss={self.task.loss} is not a loss of --task={task}.")
+
     def options(self) -> dict[str, Any]:
         return {k: v for group in GROUPS for k, v in vars(getattr(self, group)).items()}
 
@@ -375,6 +404,20 @@ class Config:
     def cache_dir(self) -> str:
         home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
         return self.data.cache_dir or os.path.join(home, "tpukit")
+
+
+def is_for(flag: str, task: str) -> bool:
+    return task in (FIELDS[flag].metadata["tasks"] or [task])
+
+
+def ignored_by_first_release(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """The defaults of those of a run's `flags` that 0.1.0 noted, but made no use of."""
+    task = flags.get("task", "")
+    return {
+        name: FIELDS[name].default
+        for name in flags.keys() & FIELDS.keys()
+        if not is_for(name, task) or (name == "doc_stride" and task not in ("tagging", "qa"))
+    }
 
 
 def names_in(*groups: Any) -> tuple[str, ...]:

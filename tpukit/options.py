@@ -8,7 +8,7 @@ import numbers
 import os
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tpukit.errors import UsageError
@@ -19,9 +19,13 @@ Reader = Callable[[Any], Any]
 _WHOLE = re.compile(r"([+-]?\d+)\.0?", re.ASCII)
 
 
-def option(default: Any, read: Reader, help: str) -> Any:
-    """A field of an `OptionGroup`. A default of None means that it is unset."""
-    return dataclasses.field(default=default, metadata={"read": read, "help": help})
+def option(default: Any, read: Reader, help: str, tasks: Sequence[str] = ()) -> Any:
+    """A field of an `OptionGroup`. A default of None means that it is unset.
+
+    If only some `tasks` can use it, the others refuse it, and its help begins with their names.
+    """
+    help = f"{', '.join(tasks)}: {help}" if tasks else help
+    return dataclasses.field(default=default, metadata={"read": read, "help": help, "tasks": tasks})
 
 
 @dataclasses.dataclass(frozen=True)

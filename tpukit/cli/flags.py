@@ -78,6 +78,7 @@ COMMANDS = {
             *("batch_size", "num_train_epochs", "max_steps"),
             *("precision", "micro_batch_size", "recompute", "packing"),
             *("backend", "shard_optimizer", "loss", "matryoshka_dims"),
+            *("doc_stride", "line_by_line", "mlm_probability"),
         ),
     ),
     "prepare": Command(

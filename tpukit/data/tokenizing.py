@@ -200,17 +200,21 @@ class Tokenizing:
             )
 
 
+def rooms_for(sizes: Sequence[int], room: int) -> list[int]:
+    """Deals `room` to a text or a pair. The shorter of two gets what it needs, up to half."""
+    if len(sizes) == 1:
+        return [room]
+    least = min(*sizes, room // 2)
+    return [room - least, least] if sizes[1] < sizes[0] else [least, room - least]
+
+
 def _longest_first(parts: Sequence[int | None], limit: int) -> list[int]:
     """The positions to keep, taking tokens off the end of the longer text as transformers does.
 
     `parts` says which text each token is from. The tokenizer's own truncation also builds every
     combination of what it cut off, which for a pair of long documents exhausts memory.
     """
-    sizes = [parts.count(0), parts.count(1)]
-    room = max(limit - parts.count(None), 0)
-    shorter = int(sizes[1] < sizes[0])
-    sizes[shorter] = min(sizes[shorter], room // 2)
-    sizes[1 - shorter] = room - sizes[shorter]
+    sizes = rooms_for([parts.count(0), parts.count(1)], max(limit - parts.count(None), 0))
     kept = []
     for position, part in enumerate(parts):
         if part is not None:

@@ -10,18 +10,18 @@ from __future__ import annotations
 import abc
 import dataclasses
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from tpukit.config import LOSSES, Config
+from tpukit.config import USUAL_LENGTH, Config
 from tpukit.data import labels as labelling
 from tpukit.data.chunk import Chunk, Fault
 from tpukit.data.labels import LabelSurvey
 from tpukit.data.manifest import Manifest, Records
 from tpukit.data.shards import Examples
-from tpukit.data.tokenizing import Tokenizing
+from tpukit.data.tokenizing import Tokenizing, Tokens
 from tpukit.errors import UsageError
 from tpukit.models.architecture import Architecture
 from tpukit.models.heads import Head
@@ -30,6 +30,7 @@ from tpukit.models.ops import Tensor, Tensors
 from tpukit.models.spec import ModelSpec
 from tpukit.options import label_name
 from tpukit.planner.workload import Workload
+from tpukit.tasks.remembered import AS_WRITTEN
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -38,13 +39,8 @@ if TYPE_CHECKING:
     from tpukit.data.packing import Batch
     from tpukit.data.pipeline import Features, Targets
 
-AS_WRITTEN = "labels_as_written"  # what an export notes, since those of 0.1.0 were not
-_FOR_EMBEDDING = (
-    *("matryoshka_dims", "truncate_dim", "corpus_files"),
-    *("prompt", "query_prompt", "document_prompt"),
-)
-
-Scored = Iterable[tuple[Mapping[str, Any], np.ndarray]]
+Record = Mapping[str, Any]
+Scored = Iterable[tuple[Record, np.ndarray]]
 """Each record in order, with what `Task.output` made of the logits at its scored positions."""
 
 
@@ -63,7 +59,9 @@ class Task(abc.ABC):
     label_form: ClassVar[str] = "class"  # what a reader takes a label to be
     needs_labels: ClassVar[bool] = True
     needs_order: ClassVar[bool] = False  # whether one input's records must be read together
-    kinds = dict.fromkeys(("input_ids", "token_type_ids", "positions", "labels"), "int64")
+    kinds = dict.fromkeys(
+        ("input_ids", "token_type_ids", "lengths", "positions", "labels"), "int64"
+    )
 
     config: Config
     tokenizing: Tokenizing
@@ -73,12 +71,7 @@ class Task(abc.ABC):
 
     @classmethod
     def of(cls, config: Config, tokenizing: Tokenizing, predicting: bool = False) -> Self:
-        name, loss = cls.head_class.task, config.task.loss
-        if loss and loss not in LOSSES.get(name, ()):
-            raise UsageError(f"--loss={loss} is not a loss of --task={name}.")
-        for flag in _FOR_EMBEDDING if name != "embedding" else ():
-            if config.options()[flag]:
-                raise UsageError(f"--{flag} is for embedding, and --task is {name}.")
+        config.check_for(cls.head_class.task)
         keep_head = cls.head_class.is_in(tokenizing.spec) and not config.model.from_scratch
         return cls(config, tokenizing, keep_head, predicting)
 
@@ -93,12 +86,27 @@ class Task(abc.ABC):
     # Encoding.
 
     @property
+    def chooses_length(self) -> bool:
+        """Whether it cuts any text into examples of a length of its own, and loses nothing."""
+        return False
+
+    @property
+    def window_length(self) -> int:
+        """That length, or else the limit. Unasked, it does not grow with what a model can read."""
+        limit = self.tokenizing.max_length
+        is_free = self.chooses_length and not self.config.data.max_seq_length
+        return min(limit, USUAL_LENGTH) if is_free else limit
+
+    @property
     def settings(self) -> dict[str, Any]:
+        """All but the input on which the records depend."""
+        is_own = self.window_length < self.tokenizing.max_length
         return {
             "task": self.name,
             "tokenizer": self.tokenizing.fingerprint,
             "max_seq_length": self.tokenizing.max_length,
             "unlabelled": sorted(map(label_name, self.config.data.unlabelled)),
+            **({"window_length": self.window_length} if is_own else {}),
         }
 
     def faults(self, chunk: Chunk) -> Iterable[Fault]:
@@ -129,6 +137,11 @@ class Task(abc.ABC):
     def survey(self, chunks: Iterable[Chunk]) -> LabelSurvey | None:
         return None
 
+    def tokenized(
+        self, chunks: Iterable[Chunk], counts: Counter[str]
+    ) -> Iterator[tuple[Chunk, Tokens]]:
+        return self.tokenizing.encode_all(chunks, counts)
+
     @abc.abstractmethod
     def encode(
         self, chunks: Iterable[Chunk], labels: LabelSurvey | None, counts: Counter[str]
@@ -148,10 +161,8 @@ class Task(abc.ABC):
         return dataclasses.replace(self, studied=studied)
 
     def check_flags(self) -> None:
-        """Refuses to ignore class weights, or to throw away a fine-tuned head, unasked."""
+        """Refuses to throw away a fine-tuned head, unasked."""
         model = self.config.model
-        if self.config.task.class_weights and self.name != "classification":
-            raise UsageError(f"--class_weights is for classification, and --task is {self.name}.")
         asked = model.ignore_mismatched_sizes or model.from_scratch
         head = self.head_class
         is_tuned = issubclass(head, SequenceHead) and self.spec.has_head(head.suffix)
@@ -186,7 +197,7 @@ class Task(abc.ABC):
 
     def full_workload(self) -> Workload:
         """The most that the data could ask for."""
-        length = self.tokenizing.max_length
+        length = self.window_length
         return self.workload({length: 1}, {length: 1} if self.head_class.reads == "some" else {})
 
     # In the pipeline and the step.
@@ -202,6 +213,12 @@ class Task(abc.ABC):
         return logits
 
     # On the host.
+
+    def scored_by(
+        self, score: Callable[[Iterable[Record]], Scored], records: Iterable[Record]
+    ) -> Scored:
+        """`records` as scored by a function that takes each to be a single text."""
+        return score(records)
 
     @abc.abstractmethod
     def metrics(self, scored: Scored, manifest: Manifest) -> dict[str, Any]:

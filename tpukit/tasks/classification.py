@@ -44,7 +44,7 @@ class Classification(TaskWithClasses):
         self, chunks: Iterable[Chunk], labels: LabelSurvey | None, counts: Counter[str]
     ) -> Iterator[Examples]:
         ids = labelling.LabelIds(labels) if labels else {}
-        for chunk, examples in self.tokenizing.encode_all(chunks, counts):
+        for chunk, examples in self.tokenized(chunks, counts):
             if chunk.labels is not None:
                 examples["labels"] = [[ids[label]] for label in chunk.labels]
             yield examples

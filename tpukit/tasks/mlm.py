@@ -38,6 +38,10 @@ class MaskedLM(Task):
     needs_labels = False
 
     @property
+    def chooses_length(self) -> bool:
+        return not (self.predicting or self.config.task.line_by_line)
+
+    @property
     def settings(self) -> dict[str, Any]:
         extra = {"line_by_line": self.config.task.line_by_line, "predicting": self.predicting}
         return {**super().settings, **extra}
@@ -76,7 +80,7 @@ class MaskedLM(Task):
         counts: Counter[str] = Counter()
         if _PREMASKED[0] in chunk.tokens:
             return self._premasked(chunk, counts), counts
-        if self.predicting or self.config.task.line_by_line or not chunk.texts:
+        if not (self.chooses_length and chunk.texts):
             examples = self.tokenizing.encode(chunk, counts)
             if self.predicting:  # fill in the mask tokens that the text already has
                 rows, mask = examples["input_ids"], self._mask_id
@@ -93,7 +97,7 @@ class MaskedLM(Task):
 
     @functools.cached_property
     def _room(self) -> int:
-        return self.tokenizing.max_length - sum(map(len, self.tokenizing.frame))
+        return self.window_length - sum(map(len, self.tokenizing.frame))
 
     def _blocks(self, stream: list[int]) -> Examples:
         (opening, closing), room = self.tokenizing.frame, self._room
@@ -118,7 +122,7 @@ class MaskedLM(Task):
         return Workload(lengths, share, math.ceil(share * max(lengths)))
 
     def full_workload(self) -> Workload:
-        return self.workload({self.tokenizing.max_length: 1}, {})  # only the masked are scored
+        return self.workload({self.window_length: 1}, {})  # only the masked are scored
 
     def targets(self, manifest: Manifest) -> Targets:
         import tensorflow as tf

@@ -36,7 +36,7 @@ class Multilabel(TaskWithClasses):
         self, chunks: Iterable[Chunk], labels: LabelSurvey | None, counts: Counter[str]
     ) -> Iterator[Examples]:
         ids = labelling.LabelIds(labels) if labels else {}
-        for chunk, examples in self.tokenizing.encode_all(chunks, counts):
+        for chunk, examples in self.tokenized(chunks, counts):
             if chunk.labels is not None:
                 examples["labels"] = [sorted({ids[each] for each in row}) for row in chunk.labels]
             yield examples

@@ -41,7 +41,7 @@ class Regression(Task):
     label_form = "number"
     kinds = Task.kinds | {"labels": "float32"}
 
-    def faults(self, chunk: Chunk) -> Iterator[Fault]:
+    def faults(self, chunk: Chunk) -> Iterable[Fault]:
         yield from super().faults(chunk)
         for index, label in enumerate(chunk.labels or ()):
             if abs(label) >= _LARGEST:
@@ -50,7 +50,7 @@ class Regression(Task):
     def encode(
         self, chunks: Iterable[Chunk], labels: LabelSurvey | None, counts: Counter[str]
     ) -> Iterator[Examples]:
-        for chunk, examples in self.tokenizing.encode_all(chunks, counts):
+        for chunk, examples in self.tokenized(chunks, counts):
             if chunk.labels is not None:
                 examples["labels"] = [[label] for label in chunk.labels]
             yield examples

@@ -59,9 +59,7 @@ class Row(NamedTuple):
 
 class SeveralTexts(Task):
     usual_texts: ClassVar[int]  # in an example, for a plan without data
-    kinds = (
-        Task.kinds | {"labels": "float32"} | dict.fromkeys(("lengths", "keys", "group"), "int64")
-    )
+    kinds = Task.kinds | {"labels": "float32", "keys": "int64", "group": "int64"}
 
     def faults(self, chunk: Chunk) -> list[Fault]:
         if chunk.columns.form != "pairs":
@@ -80,7 +78,7 @@ class SeveralTexts(Task):
     def encode(
         self, chunks: Iterable[Chunk], labels: LabelSurvey | None, counts: Counter[str]
     ) -> Iterator[Examples]:
-        for chunk, tokens in self.tokenizing.encode_all(_chunks(self.examples(chunks)), counts):
+        for chunk, tokens in self.tokenized(_chunks(self.examples(chunks)), counts):
             examples: list[Example] = list(chunk.labels or ())
             ends = [0, *itertools.accumulate(len(example.texts) for example in examples)]
             ids, types = (
