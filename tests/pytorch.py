@@ -20,7 +20,7 @@ def as_padded(packed, task, model):
     """An update that was made without packing, as the arguments of `model`."""
     rows = {name: x[: int(packed["rows"])] for name, x in packed.items() if name != "rows"}
     inputs = {"input_ids": rows["input_ids"], "attention_mask": rows["example_ids"] > 0}
-    if model.config.model_type not in ("distilbert", "mpnet"):
+    if model.config.model_type not in ("distilbert", "mpnet", "modernbert"):
         inputs["token_type_ids"] = rows["token_type_ids"]
     if model.config.model_type == "mpnet":  # or it would take the tiny [UNK], id 1, for padding
         inputs["position_ids"] = rows["position_ids"] + 2

@@ -5,6 +5,30 @@ import random
 SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 WORDS = [f"w{number}" for number in range(40)]
 VOCABULARY = [*SPECIAL, "good", "bad", "##s", "##ing", "?", ".", *WORDS]
+TYPED = ("bert", "electra")
+OWN_CONFIG = {
+    "mpnet": {"pad_token_id": 1},  # it has no other
+    "electra": {"embedding_size": 16},
+    "deberta-v2": {  # as v3's checkpoints have it
+        "type_vocab_size": 0,
+        "position_biased_input": False,
+        "relative_attention": True,
+        "pos_att_type": "p2c|c2p",
+        "norm_rel_ebd": "layer_norm",
+        "share_att_key": True,
+        "position_buckets": 8,
+        "max_relative_positions": 16,
+    },
+    "modernbert": {  # one global layer, and two with a window
+        "num_hidden_layers": 3,
+        "local_attention": 4,
+        "classifier_pooling": "mean",
+        "cls_token_id": 2,
+        "bos_token_id": 2,
+        "sep_token_id": 3,
+        "eos_token_id": 3,
+    },
+}
 
 
 def tokenizer(family="bert"):
@@ -18,7 +42,7 @@ def tokenizer(family="bert"):
     backend.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
     backend.post_processor = tokenizers.processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
     backend.decoder = tokenizers.decoders.WordPiece()
-    names = ["input_ids", *["token_type_ids"] * (family == "bert"), "attention_mask"]
+    names = ["input_ids", *["token_type_ids"] * (family in TYPED), "attention_mask"]
     roles = ("pad_token", "unk_token", "cls_token", "sep_token", "mask_token")
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=backend, model_input_names=names, **dict(zip(roles, SPECIAL, strict=True))
@@ -33,11 +57,13 @@ def config(family="bert", dropout=0.0, **overrides):
         rates = ("dropout", "attention_dropout", "seq_classif_dropout", "qa_dropout")
     else:
         shape = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
-        shape.update(intermediate_size=48, type_vocab_size=2 if family == "bert" else 1)
+        shape.update(intermediate_size=48, type_vocab_size=2 if family in TYPED else 1)
         rates = ("hidden_dropout_prob", "attention_probs_dropout_prob")
     shape.update(vocab_size=len(VOCABULARY), max_position_embeddings=66, pad_token_id=0)
-    if family == "mpnet":  # which has no other
-        shape.update(pad_token_id=1)
+    if family == "modernbert":
+        del shape["type_vocab_size"]
+        rates = ("embedding_dropout", "attention_dropout", "mlp_dropout", "classifier_dropout")
+    shape.update(OWN_CONFIG.get(family, {}))
     return transformers.AutoConfig.for_model(
         family, **{**shape, **dict.fromkeys(rates, dropout), **overrides}
     )

@@ -1,5 +1,7 @@
 """Every family and head: export, load the export in PyTorch, and compare on one batch."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -9,30 +11,24 @@ from tests.pytorch import as_padded, load_pytorch
 from tests.training.rig import Rig, relative_error
 from tpukit.hub.export import export
 from tpukit.hub.weights import to_theirs
+from tpukit.models.families import FAMILIES
 
 pytestmark = pytest.mark.both_engines
 
-# In CI these run on TensorFlow, and the other cases on JAX.
-SLOW_ON_JAX = {
-    *(("bert", "mlm"), ("roberta", "classification"), ("xlm-roberta", "classification")),
-    *(("distilbert", "classification"), ("distilbert", "mlm")),
-    *(("roberta", "mlm"), ("mpnet", "classification"), ("camembert", "regression")),
-}
-CASES = [
-    *(
-        (family, task)
-        for family in ("bert", "roberta", "distilbert")
-        for task in ("classification", "mlm")
-    ),
-    ("xlm-roberta", "classification"),
-    ("bert", "regression"),
-    ("roberta", "multilabel"),
-    ("distilbert", "tagging"),
-    ("bert", "qa"),
-    ("mpnet", "mlm"),
-    ("mpnet", "classification"),
-    ("camembert", "regression"),
+# Between them these have every family and every head. The other pairs are slow tests.
+ON_BOTH = [("modernbert", "classification"), ("deberta-v2", "mlm"), ("distilbert", "tagging")]
+ON_TENSORFLOW = [
+    *(("bert", "qa"), ("bert", "classification"), ("roberta", "multilabel"), ("roberta", "mlm")),
+    *(("xlm-roberta", "classification"), ("camembert", "regression"), ("mpnet", "mlm")),
+    *(("electra", "mlm"), ("modernbert", "mlm")),
 ]
+BIASES = ("attention_bias", "mlp_bias", "norm_bias", "classifier_bias")
+
+
+def marks(case):
+    if case in ON_BOTH:
+        return []
+    return [pytest.mark.slow_on_jax if case in ON_TENSORFLOW else pytest.mark.slow]
 
 
 def pytorch_results(model, packed, task):
@@ -62,21 +58,40 @@ def tiny_rig(folder, task, **flags):
 
 @pytest.mark.parametrize(
     ("family", "task"),
-    [
-        pytest.param(*x, marks=pytest.mark.slow_on_jax)
-        if x in SLOW_ON_JAX
-        else pytest.param(*x, marks=pytest.mark.slow_on_tensorflow)
-        for x in CASES
-    ],
+    [pytest.param(*x, marks=marks(x)) for x in itertools.product(FAMILIES, samples.HEADS)],
 )
 def test_logits_loss_and_gradients(tiny_model, tmp_path, family, task):
+    compare(tiny_model, tmp_path, family, task)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("family", "task", "config"),
+    [
+        ("modernbert", "classification", {"classifier_pooling": "cls"}),
+        ("modernbert", "mlm", {**dict.fromkeys(BIASES, True), "decoder_bias": False}),
+        ("modernbert", "tagging", {"global_attn_every_n_layers": 2, "local_rope_theta": 50.0}),
+        ("modernbert", "qa", {"hidden_activation": "silu", "classifier_activation": "relu"}),
+        ("deberta-v2", "tagging", {"conv_kernel_size": 3, "conv_act": "gelu"}),  # as v2's have
+        ("deberta-v2", "mlm", {"conv_kernel_size": 5, "num_hidden_layers": 1}),
+        ("deberta-v2", "qa", {"share_att_key": False, "position_buckets": -1}),
+        ("deberta-v2", "regression", {"pos_att_type": "p2c", "norm_rel_ebd": "none"}),
+        ("deberta-v2", "mlm", {"relative_attention": False, "position_biased_input": True}),
+        ("electra", "classification", {"embedding_size": 32}),
+    ],
+)
+def test_config_options_that_change_the_maths(tiny_model, tmp_path, family, task, config):
+    compare(tiny_model, tmp_path, family, task, **config)
+
+
+def compare(tiny_model, tmp_path, family, task, **config):
     settings = {
         "classification": {"num_labels": 3},
         "regression": {"num_labels": 1},
         "multilabel": {"labels": ("a", "b", "c"), "problem_type": "multi_label_classification"},
         "tagging": {"labels": ("O", "B-x", "I-x")},
     }
-    folder = tiny_model(family, samples.HEADS[task], **settings.get(task, {}))
+    folder = tiny_model(family, samples.HEADS[task], **settings.get(task, {}), **config)
     rig = tiny_rig(folder, task)
     packed = next(rig.packed())
     loss, gradients = rig.gradients()
@@ -90,11 +105,10 @@ def test_logits_loss_and_gradients(tiny_model, tmp_path, family, task):
         assert loss == pytest.approx(expected_loss.item(), abs=1e-4)
 
     expected_loss.backward()
-    ours = to_theirs(
-        {name: torch.tensor(g) for name, g in gradients.items()}, rig.network.spec.family
-    )
-    theirs = {name: weight.grad.numpy() for name, weight in model.named_parameters()}
-    assert relative_error(ours, theirs) < 1e-4
+    named = model.named_parameters()
+    theirs = {k: np.zeros(x.shape) if x.grad is None else x.grad.numpy() for k, x in named}
+    ours = {name: torch.tensor(g) for name, g in gradients.items()}
+    assert relative_error(to_theirs(ours, rig.network.spec.family), theirs) < 1e-4
 
 
 @pytest.mark.slow_on_jax

@@ -90,6 +90,7 @@ def write_model(
         write_pretrained(folder, tokenizer)
 
     config = {key: value for key, value in spec.config.items() if key not in _OUTDATED_KEYS}
+    config.update(spec.family.exported_config(spec))
     config.update(
         head_config, torch_dtype="float32", tpukit={"format": FORMAT_VERSION, **trained_with}
     )

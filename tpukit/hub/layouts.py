@@ -37,7 +37,8 @@ def read_config(source: ModelSource) -> dict[str, Any]:
 
 def read_spec(source: ModelSource, overrides: Mapping[str, str]) -> ModelSpec:
     config = read_config(source)
-    known = {key for key, _ in family_of(config).config.values() if key}
+    family = family_of(config)
+    known = {*(key for key, _ in family.config.values() if key), *family.options}
     for key, text in overrides.items():
         if key not in known and key not in config:
             raise UsageError(
@@ -135,9 +136,12 @@ def _fetch(source: ModelSource, names: list[str]) -> dict[str, str]:
 
 def _standard(tensors: Tensors, family: Family) -> Tensors:
     """Undoes two variations: old names for LayerNorm, and a bare encoder's lack of a prefix."""
-    renamed = {}
+    inner = [
+        x.partition(".")[2] for x in family.heads.values() if x.startswith(f"{family.prefix}.")
+    ]
+    modules = [*inner, *(names[0] for names in family.encoder.values())]
+    own, renamed = {module.partition(".")[0] for module in modules}, {}
     for name, read in tensors.items():
         name = re.sub(r"\.gamma$", ".weight", re.sub(r"\.beta$", ".bias", name))
-        bare = name.startswith(("embeddings.", "encoder.", "transformer.", "pooler."))
-        renamed[f"{family.prefix}.{name}" if bare else name] = read
+        renamed[f"{family.prefix}.{name}" if name.partition(".")[0] in own else name] = read
     return renamed

@@ -18,7 +18,8 @@ from tpukit.hub import vocabulary
 from tpukit.hub.adapters import Adapter
 from tpukit.hub.source import ModelSource
 
-_VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model")
+_SENTENCEPIECE = ("sentencepiece.bpe.model", "spm.model")
+_VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", *_SENTENCEPIECE)
 _EXTRAS = ("special_tokens_map.json", "added_tokens.json")
 TOKENIZER_FILES = (*_VOCABULARIES, "merges.txt", "tokenizer_config.json", *_EXTRAS)
 
@@ -48,7 +49,7 @@ def load_tokenizer(source: ModelSource, model_type: str | None = None) -> Any | 
     if kind == "tokenizer.json" and (config or "tokenizer_class" in settings):
         if not storage.is_remote(source.location):
             return _load(source, source.location)
-    elif kind != "sentencepiece.bpe.model":
+    elif kind not in _SENTENCEPIECE:
         extras = _fetch(source, *_EXTRAS)
         given = {**(source.read_json("special_tokens_map.json") or {}), **settings}
         if config.get("tokenizer_class"):
@@ -65,7 +66,7 @@ def blank_tokenizer(source: ModelSource, model_type: str) -> Any:
         tokens = [*vocabulary.BPE_TOKENS.values(), vocabulary.BYTE_LEVEL_SPACE]
         ids = {token: index for index, token in enumerate(tokens)}
         files, given = {"vocab.json": json.dumps(ids), "merges.txt": ""}, {}
-    elif model_type in ("bert", "distilbert"):
+    elif model_type in ("bert", "distilbert", "electra"):
         tokens = [*vocabulary.WORDPIECE_TOKENS.values(), "a"]
         files, given = {"vocab.txt": "\n".join(tokens)}, {"do_lower_case": True}
     else:

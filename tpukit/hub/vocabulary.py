@@ -108,7 +108,8 @@ def _special_tokens(
 
 
 def _input_names(model_type: str) -> list[str]:
-    return ["input_ids", *["token_type_ids"] * (model_type == "bert"), "attention_mask"]
+    has_types = model_type in ("bert", "electra")
+    return ["input_ids", *["token_type_ids"] * has_types, "attention_mask"]
 
 
 def _object(name: str, text: str) -> dict[str, Any]:

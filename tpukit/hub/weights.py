@@ -97,11 +97,12 @@ def _assign(
 
 
 def _initialise(weights: Mapping[str, Any], spec: ModelSpec, seed: int) -> None:
-    """Draws weights as BERT does, and adapters as LoRA does: they start by changing nothing."""
+    """Draws weights as the family does. Adapters start by changing nothing, as LoRA's do."""
     random = np.random.default_rng(seed)
     for name, weight in weights.items():
         if name.endswith(("kernel", "embeddings")):
-            value = random.standard_normal(weight.shape, np.float32) * spec.initializer_range
+            deviation = spec.family.initial_deviation(spec, name.split("/")[1])
+            value = random.standard_normal(weight.shape, np.float32) * deviation
         elif name.endswith("lora_down"):
             value = random.uniform(-1, 1, weight.shape).astype(np.float32) / weight.shape[0] ** 0.5
         else:

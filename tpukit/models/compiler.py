@@ -34,6 +34,9 @@ class Compiler(abc.ABC):
     """Left as it is, this runs every kernel just as it is written."""
 
     parts = 1  # into which `reductions` folds an axis
+    compact = False  # whether padding is skipped, at the price of shapes that follow the data
+    fused_attention: Function | None = None
+    """`(query, key, value, visible, scale)` to attention's output, or to None if it cannot."""
 
     def run(self, kernel: Function, *inputs: Tensor | None, **constants: Any) -> Any:
         """Runs a kernel whose gradient needs none of its values, or is written elsewhere."""
@@ -55,9 +58,12 @@ class Compiler(abc.ABC):
     def recomputed(self, function: Function, x: Tensor) -> Tensor:
         """`function(x)`, run a second time in the backward pass in place of being stored."""
 
-    def attention(self, query: Tensor, key: Tensor, value: Tensor, examples: Tensor) -> Any:
-        """The rows' self-attention without dropout, or None if there is no kernel for it."""
-        return None
+    @abc.abstractmethod
+    def scan(self, step: Function, state: Any, like: Tensor) -> tuple[Any, Tensor]:
+        """The last state, and a tensor `like` this one, from `state, row = step(state, index)`.
+
+        It is never differentiated, and has one step in memory at a time.
+        """
 
     def places(self, examples: Tensor, score_lines: Tensor | None, slots: bool) -> Places:
         return Places(examples, score_lines)

@@ -2,7 +2,7 @@
 
 Each reads and writes the compute dtype and works in float32 inside, so that a compiler can fuse it
 into one sweep over memory. `lines` and `columns` are a site's words from `noise`; None turns its
-dropout off. `parts` is for `reductions`.
+dropout off. A bias may be None too. `parts` is for `reductions`.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,7 +12,9 @@ from tpukit.models.noise import kept
 from tpukit.models.ops import Tensor
 from tpukit.models.reductions import column_sums, line_means
 
-_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+Pin = Callable[[Sequence[Tensor]], Sequence[Tensor]]
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": lambda x: x * (0.5 + 0.5 * ops.erf(x * 0.5**0.5)),  # the library's erfc is slower
     "gelu_new": lambda x: ops.gelu(x, approximate=True),
     "gelu_pytorch_tanh": lambda x: ops.gelu(x, approximate=True),
@@ -28,15 +30,39 @@ def dropout(x: Tensor, lines: Tensor | None, columns: Tensor | None, rate: float
     return ops.where(kept(x, lines, columns, rate), x * (1 / (1 - rate)), 0.0)
 
 
-def layer_norm(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float, parts: int = 1) -> Tensor:
+def layer_norm(
+    x: Tensor, gamma: Tensor, beta: Tensor | None, epsilon: float, parts: int = 1
+) -> Tensor:
     centred = x - line_means(x, parts)
-    return centred * ops.rsqrt(line_means(ops.square(centred), parts) + epsilon) * gamma + beta
+    normal = centred * ops.rsqrt(line_means(ops.square(centred), parts) + epsilon)
+    return biased(normal * gamma, beta)
+
+
+def norm(
+    x: Tensor, gamma: Tensor, beta: Tensor | None, *, epsilon: float, dtype: str, parts: int
+) -> Tensor:
+    return ops.cast(layer_norm(wide(x), gamma, beta, epsilon, parts), dtype)
+
+
+def norm_gradient(
+    upstream: Tensor,
+    x: Tensor,
+    gamma: Tensor,
+    beta: Tensor | None,
+    *,
+    epsilon: float,
+    dtype: str,
+    parts: int,
+    pin: Pin,
+) -> list[Tensor | None]:
+    for_x, for_gamma, for_beta = _through_norm(upstream, wide(x), gamma, epsilon, parts, pin)
+    return [ops.cast(for_x, x.dtype), for_gamma, None if beta is None else for_beta]
 
 
 def norm_and_drop(
     x: Tensor,
     gamma: Tensor,
-    beta: Tensor,
+    beta: Tensor | None,
     lines: Tensor | None,
     columns: Tensor | None,
     *,
@@ -77,36 +103,73 @@ def add_and_norm_gradient(
     epsilon: float,
     rate: float,
     parts: int,
-    pin: Callable[[Sequence[Tensor]], Sequence[Tensor]],
+    pin: Pin,
 ) -> list[Tensor]:
-    """Two sweeps, one for the means along each line and one for the rest.
-
-    An automatic gradient takes six, and writes float32 between them.
-    """
     total = dropout(wide(x) + bias, lines, columns, rate) + wide(residual)
-    scaled = wide(upstream) * gamma
-    terms = total, total * total, scaled, scaled * total
-    mean, square, drift, product = pin([line_means(each, parts) for each in terms])
-    inverse = ops.rsqrt(ops.relu(square - mean * mean) + epsilon)
-    normal = (total - mean) * inverse
-    for_total = (scaled - drift - normal * ((product - drift * mean) * inverse)) * inverse
+    for_total, for_gamma, for_beta = _through_norm(upstream, total, gamma, epsilon, parts, pin)
     for_x = dropout(for_total, lines, columns, rate)
-    for_bias, for_gamma, for_beta = (
-        column_sums(each, parts) for each in (for_x, wide(upstream) * normal, wide(upstream))
-    )
+    for_bias = column_sums(for_x, parts)
     return [ops.cast(for_x, x.dtype), for_bias, ops.cast(for_total, x.dtype), for_gamma, for_beta]
 
 
-def activate(x: Tensor, bias: Tensor, *, name: str) -> Tensor:
-    return ops.cast(_ACTIVATIONS[name](wide(x) + bias), x.dtype)
+def _through_norm(
+    upstream: Tensor, x: Tensor, gamma: Tensor, epsilon: float, parts: int, pin: Pin
+) -> list[Tensor]:
+    """The gradients of x, gamma and beta, in one sweep for the lines' means and one for the rest.
+
+    An automatic gradient takes six, and writes float32 between them.
+    """
+    scaled = wide(upstream) * gamma
+    terms = x, x * x, scaled, scaled * x
+    mean, square, drift, product = pin([line_means(each, parts) for each in terms])
+    inverse = ops.rsqrt(ops.relu(square - mean * mean) + epsilon)
+    normal = (x - mean) * inverse
+    for_x = (scaled - drift - normal * ((product - drift * mean) * inverse)) * inverse
+    return [for_x, column_sums(wide(upstream) * normal, parts), column_sums(wide(upstream), parts)]
 
 
-def split_heads(x: Tensor, bias: Tensor, *, heads: int, size: int) -> list[Tensor]:
-    """[rows, length, n * heads * size] to n tensors of [rows, heads, length, size]."""
+def activate(x: Tensor, bias: Tensor | None, *, name: str) -> Tensor:
+    return ops.cast(ACTIVATIONS[name](biased(x, bias)), x.dtype)
+
+
+def gate(
+    x: Tensor,
+    bias: Tensor | None,
+    lines: Tensor | None,
+    columns: Tensor | None,
+    *,
+    name: str,
+    rate: float,
+) -> Tensor:
+    """The activation of the first half of `x`, times its second half."""
+    first, second = ops.split(biased(x, bias), 2, axis=-1)
+    return ops.cast(dropout(ACTIVATIONS[name](first) * second, lines, columns, rate), x.dtype)
+
+
+def split_heads(
+    x: Tensor, bias: Tensor | None, *angles: Tensor, heads: int, size: int, turned: int
+) -> list[Tensor]:
+    """[rows, length, n * heads * size] to n tensors of [rows, heads, length, size].
+
+    With cosines and sines, the first `turned` are rotated (Su et al. 2021, "RoFormer").
+    """
     rows, length, width = ops.shape(x)
-    x = ops.cast(wide(x) + bias, x.dtype)
+    x = ops.cast(biased(x, bias), x.dtype)
     parts = ops.reshape(x, (rows, length, width // (heads * size), heads, size))
-    return ops.unstack(ops.transpose(parts, (2, 0, 3, 1, 4)))
+    parts = ops.unstack(ops.transpose(parts, (2, 0, 3, 1, 4)))
+    return [_rotated(x, *angles) if angles and n < turned else x for n, x in enumerate(parts)]
+
+
+def _rotated(x: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
+    cosines, sines = (ops.stop_gradient(each)[:, None] for each in (cosines, sines))
+    first, second = ops.split(wide(x), 2, axis=-1)
+    halves = first * cosines - second * sines, second * cosines + first * sines
+    return ops.cast(ops.concatenate(halves, axis=-1), x.dtype)
+
+
+def biased(x: Tensor, bias: Tensor | None) -> Tensor:
+    """In float32."""
+    return wide(x) if bias is None else wide(x) + wide(bias)
 
 
 def wide(x: Tensor) -> Tensor:
@@ -114,9 +177,10 @@ def wide(x: Tensor) -> Tensor:
 
 
 GRADIENTS: dict[Callable[..., Tensor], Callable[..., list[Tensor]]] = {
-    add_and_norm: add_and_norm_gradient
+    add_and_norm: add_and_norm_gradient,
+    norm: norm_gradient,
 }
-"""What a compiled kernel uses in place of its automatic gradient, for its float inputs."""
+"""What a compiled kernel uses in place of its automatic gradient, for its first inputs."""
 
 ADD_BIAS = (activate, split_heads)
 """Kernels of `x + bias`, so that the bias's gradient is a sum of that of `x`."""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tpukit.models import ops
+from tpukit.models import kernels, ops
 from tpukit.models.mode import Mode
 from tpukit.models.ops import Tensor
 
@@ -16,10 +16,30 @@ def linear(layer: Any, x: Tensor, mode: Mode) -> Tensor:
 
 def linear_in_parts(layer: Any, inputs: list[Tensor], cut: int, mode: Mode) -> list[Tensor]:
     """The outputs before `cut` for `inputs[0]`, and the others for `inputs[1]`."""
-    kernels = ops.split(mode.matrix(layer.kernel), [cut], axis=-1)
+    matrices = ops.split(mode.matrix(layer.kernel), [cut], axis=-1)
     up = getattr(layer, "kernel_lora_up", None)
     ups = [None, None] if up is None else ops.split(up, [cut], axis=-1)
-    return [_adapted(layer, *each) for each in zip(inputs, kernels, ups, strict=True)]
+    return [_adapted(layer, *each) for each in zip(inputs, matrices, ups, strict=True)]
+
+
+def linear_part(layer: Any, x: Tensor, part: slice, mode: Mode) -> Tensor:
+    """Only these outputs."""
+    up = getattr(layer, "kernel_lora_up", None)
+    kernel, up = (
+        None if each is None else ops.convert_to_tensor(each)[:, part]
+        for each in (mode.matrix(layer.kernel), up)
+    )
+    return _adapted(layer, x, kernel, up)
+
+
+def bias(layer: Any) -> Any | None:
+    """That of a linear layer or of a LayerNorm, if it has one."""
+    return getattr(layer, "bias", getattr(layer, "beta", None))
+
+
+def norm(layer: Any, x: Tensor, mode: Mode, epsilon: float, dtype: str) -> Tensor:
+    constants = {"epsilon": epsilon, "dtype": dtype, "parts": mode.compiler.parts}
+    return mode.apply(kernels.norm, x, layer.gamma, bias(layer), **constants)
 
 
 def lookup(table: Any, ids: Tensor) -> Tensor:

@@ -38,15 +38,18 @@ class Mode:
             return self
         (rows, length), sites = ops.shape(ids), _SITES * (spec.layers + 2)
         lines = noise.words(self.seed, sites, rows * spec.heads, length)
-        columns = noise.words(
-            self.seed, 0, sites, max(spec.hidden_size, ids.shape[1] or spec.max_length)
-        )
+        widths = spec.hidden_size, spec.embedding_size, spec.intermediate_size
+        columns = noise.words(self.seed, 0, sites, max(*widths, ids.shape[1] or spec.max_length))
         lines, columns = self.compiler.pin(ops.reshape(lines, (rows, spec.heads, length)), columns)
         return dataclasses.replace(self, _lines=lines, _columns=ops.unstack(columns))
 
     def lines(self, places: Tensor) -> Tensor | None:
         """Dropout's words, [rows, heads, places], for a tensor that starts with [rows, places]."""
         return None if self._lines is None else self._lines[:, :, : ops.shape(places)[1]]
+
+    def table_lines(self, entries: int) -> Tensor | None:
+        """Dropout's words, [1, entries], for a table that all rows share."""
+        return None if self.seed is None else noise.words(self.seed, -1, 1, entries)
 
     def columns(self, part: int) -> Sequence[Tensor | None]:
         """Dropout's words for each of the three sites that a part of the model may have."""

@@ -4,6 +4,7 @@ A .keras file finds a weight by these attributes, by the class name `Block`, and
 its layer's weights, so none of those may change.
 """
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -11,7 +12,7 @@ import keras
 
 from tpukit.models import shapes
 from tpukit.models.architecture import Architecture
-from tpukit.models.families.base import Pass
+from tpukit.models.families.passing import Pass
 from tpukit.models.mode import Mode
 from tpukit.models.ops import Tensor, Tensors
 
@@ -78,6 +79,7 @@ class Network(keras.Model):
         family, blocks = self.spec.family, self.encoder.blocks
         askers = mode.places(rows["example_ids"])
         now = Pass(self.spec, self.precision, mode, askers, self.encoder.embeddings)
+        now = dataclasses.replace(now, fixed=family.fixed(rows, now))
         x = family.embed(self.encoder.embeddings, rows, now)
         for index, block in enumerate(blocks):
             picks = rows.get("picks") if block is blocks[-1] else None

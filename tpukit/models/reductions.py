@@ -37,6 +37,6 @@ def _line_sums(x: Tensor, parts: int) -> Tensor:
 
 
 def _fold(x: Tensor, parts: int, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-    if parts == 1 or x.shape[-1] % parts:
+    if parts == 1 or (x.shape[-1] or 0) % parts:  # one that varies does so by whole blocks
         return x
     return functools.reduce(combine, ops.split(x, parts, axis=-1))

@@ -8,13 +8,14 @@ Layers = Mapping[str, Shapes]
 """The layers of one part of a model: the embeddings, a block or the head."""
 
 
-def linear(inputs: int, outputs: int, lora_rank: int = 0) -> Shapes:
+def linear(inputs: int, outputs: int, lora_rank: int = 0, bias: bool = True) -> Shapes:
     adapter = {"kernel_lora_down": (inputs, lora_rank), "kernel_lora_up": (lora_rank, outputs)}
-    return {"kernel": (inputs, outputs), "bias": (outputs,), **(adapter if lora_rank else {})}
+    shift = {"bias": (outputs,)} if bias else {}
+    return {"kernel": (inputs, outputs), **shift, **(adapter if lora_rank else {})}
 
 
-def norm(width: int) -> Shapes:
-    return {"gamma": (width,), "beta": (width,)}
+def norm(width: int, bias: bool = True) -> Shapes:
+    return {"gamma": (width,), **({"beta": (width,)} if bias else {})}
 
 
 def table(entries: int, width: int) -> Shapes:

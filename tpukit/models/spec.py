@@ -6,8 +6,8 @@ from typing import Any
 
 from tpukit.errors import UsageError
 from tpukit.models.families import Family, family_of
+from tpukit.models.kernels import ACTIVATIONS
 
-ACTIVATIONS = ("gelu", "gelu_new", "gelu_pytorch_tanh", "relu", "silu")
 IGNORED = -100  # transformers' label for a token that is not scored
 
 
@@ -18,20 +18,28 @@ class ModelSpec:
     config: Mapping[str, Any] = dataclasses.field(repr=False, hash=False)
     vocab_size: int
     hidden_size: int
+    embedding_size: int
     layers: int
     heads: int
     intermediate_size: int
     max_positions: int
     type_vocab_size: int
     activation: str
+    transform_activation: str  # in a language model's head
+    pooler_activation: str
     norm_epsilon: float
     dropout: float
     attention_dropout: float
+    pooler_input_dropout: float
     pooler_dropout: float
     tagger_dropout: float
     span_dropout: float
     initializer_range: float
     pad_token_id: int
+    pooling: str  # of a classifier
+    norm_bias: bool
+    transform_bias: bool
+    decoder_bias: bool
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "ModelSpec":
@@ -46,7 +54,10 @@ class ModelSpec:
         for field in dataclasses.fields(self)[1:]:
             value = getattr(self, field.name)
             if field.type is str:
-                valid, expected = value in ACTIVATIONS, f"one of {', '.join(ACTIVATIONS)}"
+                known = ("cls", "mean") if field.name == "pooling" else tuple(ACTIVATIONS)
+                valid, expected = value in known, f"one of {', '.join(known)}"
+            elif field.type is bool:
+                valid, expected = isinstance(value, bool), "true or false"
             elif field.type is float:
                 valid, expected = isinstance(value, int | float) and 0 <= value < 1, "from 0 to 1"
             else:
@@ -57,9 +68,21 @@ class ModelSpec:
                 raise UsageError(f"The model's {key} must be {expected}, not {value!r}.")
         if self.hidden_size % self.heads:
             raise UsageError(f"{self.heads} heads do not divide the width {self.hidden_size}.")
-        for key, supported in (("position_embedding_type", "absolute"), ("is_decoder", False)):
-            if (self.config.get(key) or supported) != supported:
-                raise UsageError(f"tpukit does not support models with {key}={self.config[key]}.")
+        for key, default in self.family.options.items():
+            kind = int | float if isinstance(default, float) else type(default)
+            if default is not None and not isinstance(value := self.option(key), kind):
+                raise UsageError(f"The model's {key} must be such as {default!r}, not {value!r}.")
+        self.family.check(self)
+
+    def option(self, key: str) -> Any:
+        """One of those that only its family has, by transformers' name."""
+        value = self.config.get(key)
+        return self.family.options[key] if value is None else value
+
+    def require(self, supported: Mapping[str, Any], what: str = "tpukit") -> None:
+        for key, value in supported.items():
+            if self.config.get(key) not in (None, value):
+                raise UsageError(f"{what} does not support models with {key}={self.config[key]}.")
 
     @property
     def family(self) -> Family:

@@ -100,7 +100,7 @@ def _activations_per_token(model: Architecture, layout: Layout, lanes: int) -> t
     spec = model.spec
     sizes = spec.hidden_size, spec.intermediate_size, spec.hidden_size // spec.heads
     width, inner, head_size = (round_up(size, lanes) for size in sizes)
-    cost = spec.family.cost(width, inner, spec.heads * head_size)
+    cost = spec.family.cost(width, inner, spec.heads * head_size, 1)
     dense, scores = cost.kept, spec.heads * layout.row_length
     # The last block computes little but its slots. It, and the embeddings, keep some of each token.
     last = model.last_queries(layout.row_length, layout.slots) / layout.row_length

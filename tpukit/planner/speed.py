@@ -151,4 +151,4 @@ def _replayed(model: Architecture, layout: Layout, rows: float) -> float:
 
 def _cost(model: Architecture) -> Cost:
     spec = model.spec
-    return spec.family.cost(spec.hidden_size, spec.intermediate_size, spec.hidden_size)
+    return spec.family.cost(spec.hidden_size, spec.intermediate_size, spec.hidden_size, 1)

@@ -17,7 +17,7 @@ def unchecked():
 
 
 def is_sound():
-    return cudnn.is_sound(jax.devices()[0], 2, 24, 8, "bfloat16")
+    return cudnn.is_sound(jax.devices()[0], 2, 16, 24, 8, "bfloat16")
 
 
 def test_it_steps_aside_where_it_cannot_run(capsys):
@@ -28,7 +28,7 @@ def test_it_steps_aside_where_it_cannot_run(capsys):
 def test_it_steps_aside_if_it_differs(monkeypatch, capsys):
     real = cudnn.attention
     monkeypatch.setattr(cudnn, "IMPLEMENTATION", "xla")
-    monkeypatch.setattr(cudnn, "attention", lambda q, k, v, owners: real(q, k, v, owners > 0))
+    monkeypatch.setattr(cudnn, "attention", lambda *x: real(*x[:3], x[3] | True, x[4]))
     assert not is_sound()
     assert "results differ" in capsys.readouterr().err
 

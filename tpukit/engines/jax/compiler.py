@@ -49,8 +49,8 @@ class WithinXla(Compiler):
         run.defvjp(lambda *inputs: (closed(*inputs), inputs), backward)
         return run(x, *traced.consts)
 
-    def attention(self, query: Any, key: Any, value: Any, examples: Any) -> jax.Array | None:
-        return self.fused_attention and self.fused_attention(query, key, value, examples)
+    def scan(self, step: Function, state: Any, like: jax.Array) -> tuple[Any, jax.Array]:
+        return jax.lax.scan(step, state, jax.numpy.arange(len(like)))
 
 
 @functools.cache

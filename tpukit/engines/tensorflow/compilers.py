@@ -13,13 +13,23 @@ from tpukit.models.compiler import Compiler, Function, Places
 
 @dataclasses.dataclass(frozen=True)
 class OpByOp(Compiler):
-    compact: bool = False  # whether dense layers skip the padding, at the price of dynamic shapes
+    compact: bool = False
 
     def after(self, gradient: tf.Tensor, *inputs: tf.Tensor) -> Sequence[tf.Tensor]:
         return recompute.after(gradient, inputs)
 
     def recomputed(self, function: Function, x: tf.Tensor) -> tf.Tensor:
         return recompute.recomputed(function, x)
+
+    def scan(self, step: Function, state: Any, like: tf.Tensor) -> tuple[Any, tf.Tensor]:
+        def body(index: tf.Tensor, state: Any, found: tf.TensorArray) -> tuple:
+            state, row = step(state, index)
+            return index + 1, state, found.write(index, row)
+
+        steps = like.shape[0] or tf.shape(like)[0]
+        start = 0, state, tf.TensorArray(like.dtype, steps, element_shape=like.shape[1:])
+        _, state, found = tf.while_loop(lambda i, *_: i < steps, body, start, parallel_iterations=1)
+        return state, tf.ensure_shape(found.stack(), like.shape)
 
     def places(self, examples: tf.Tensor, score_lines: tf.Tensor | None, slots: bool) -> Places:
         if not self.compact:

@@ -88,6 +88,7 @@ def _bind(
         if kernel not in GRADIENTS:
             return _gradients(forward, tensors, upstream)
         found = GRADIENTS[kernel](*upstream, *with_gaps(tensors), **dict(constants), pin=barrier)
+        found = [x for x, present in zip(found, given, strict=False) if present]
         return found + [None] * (len(tensors) - len(found))
 
     return forward, backward
@@ -108,14 +109,14 @@ def _compile(
     kernel: Function, given: tuple[bool, ...], constants: Constants
 ) -> tuple[Function, Function]:
     forward, backward = _bind(kernel, given, constants)
-    if kernel not in ADD_BIAS:
+    if kernel not in ADD_BIAS or not given[1]:
         return _program(forward), _program(backward)
     first = _program(lambda tensors, upstream: backward(tensors, upstream)[0])
 
     def in_two_programs(tensors: Sequence[tf.Tensor], upstream: Sequence[tf.Tensor]) -> list[Any]:
         """In one, XLA would work out every term again for the sum."""
         for_x = first(tensors, upstream)
-        return [for_x, _bias_gradient(for_x)]
+        return [for_x, _bias_gradient(for_x), *[None] * (len(tensors) - 2)]
 
     return _program(forward), in_two_programs
 

@@ -6,7 +6,10 @@ from typing import Any
 from tpukit.errors import UsageError
 from tpukit.models.families.base import Family
 from tpukit.models.families.bert import BERT
+from tpukit.models.families.deberta import DEBERTA
 from tpukit.models.families.distilbert import DISTILBERT
+from tpukit.models.families.electra import ELECTRA
+from tpukit.models.families.modernbert import MODERNBERT
 from tpukit.models.families.mpnet import MPNET
 from tpukit.models.families.roberta import CAMEMBERT, ROBERTA, XLM_ROBERTA
 
@@ -17,6 +20,9 @@ FAMILIES: dict[str, Family] = {  # by the `model_type` of a config
     "camembert": CAMEMBERT,
     "distilbert": DISTILBERT,
     "mpnet": MPNET,
+    "electra": ELECTRA,
+    "deberta-v2": DEBERTA,
+    "modernbert": MODERNBERT,
 }
 
 

@@ -14,23 +14,12 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from tpukit.models.compiler import Places
-from tpukit.models.mode import Mode
+from tpukit.models.families.passing import Pass
 from tpukit.models.ops import Tensor, Tensors
 from tpukit.models.shapes import Layers
 
 if TYPE_CHECKING:
     from tpukit.models.spec import ModelSpec
-
-
-@dataclasses.dataclass(frozen=True)
-class Pass:
-    """What all the blocks share in one pass over some rows."""
-
-    spec: ModelSpec
-    precision: str
-    mode: Mode
-    tokens: Places
-    embeddings: Any  # their layers, for a table that the blocks share
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +29,7 @@ class Cost:
     query_weights: int  # that it is multiplied by, unless this is the last block and it is no slot
     key_weights: int  # that it is multiplied by in any case
     kept: int  # for the backward pass
+    carried: int  # from one block to the next
     gradients: int  # that the backward pass holds at once
     swept_forwards: int  # read or written outside the dense layers' matmuls
     swept_backwards: int
@@ -58,10 +48,36 @@ class Family(abc.ABC):
     config: Mapping[str, tuple[str | None, Any]]  # our field -> (their key, its default)
     encoder: Mapping[str, tuple[str, ...]]
     heads: Mapping[str, str]
+    requires: Mapping[str, Any]  # their key -> the only value that is supported, if it is set
+    masked_lm_requires: Mapping[str, Any] = dataclasses.field(
+        default_factory=lambda: {"tie_word_embeddings": True}
+    )
+    options: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # of this family alone
     positions_follow_padding: bool = False  # positions start at pad_token_id + 1
-    drops_head_input: bool = False
-    pooler_activation: str = "tanh"
-    transform_activation: str | None = None  # in the masked-LM head; None: the blocks' own
+    transforms_always: bool = False  # every head starts as a language model's does, with no pooler
+
+    def check(self, spec: ModelSpec) -> None:
+        """Refuses a config whose maths this file does not have."""
+        spec.require(self.requires)
+
+    def exported_config(self, spec: ModelSpec) -> dict[str, Any]:
+        """What config.json needs besides, for every version of transformers to read it alike."""
+        return {}
+
+    def initial_deviation(self, spec: ModelSpec, layer: str) -> float:
+        return spec.initializer_range
+
+    def window(self, spec: ModelSpec, index: int) -> int | None:
+        """How far from its own place a token sees in this block."""
+        return None
+
+    def bias_terms(self, spec: ModelSpec) -> int | None:
+        """None if attention has no bias. Else how many matmuls by all distances make it."""
+        return None
+
+    def fixed(self, rows: Tensors, now: Pass) -> Any:
+        """What is worked out once for all the blocks. No gradient may flow through it."""
+        return None
 
     @abc.abstractmethod
     def embedding_layers(self, spec: ModelSpec) -> Layers: ...
@@ -80,5 +96,8 @@ class Family(abc.ABC):
         """The outputs at `askers`: the tokens themselves, or the slots that have these `picks`."""
 
     @abc.abstractmethod
-    def cost(self, width: int, inner: int, attended: int) -> Cost:
-        """For these widths of the model, its MLP and its heads together, which a device may pad."""
+    def cost(self, width: int, inner: int, attended: int, wide: int) -> Cost:
+        """For these widths of the model, its MLP and its heads together, which a device may pad.
+
+        A float32 counts as `wide` numbers.
+        """

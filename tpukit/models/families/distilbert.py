@@ -7,12 +7,13 @@ DISTILBERT = Bert(
     prefix="distilbert",
     config={
         **BERT.config,
-        "hidden_size": ("dim", 768),
+        **dict.fromkeys(("hidden_size", "embedding_size"), ("dim", 768)),
         "layers": ("n_layers", 6),
         "heads": ("n_heads", 12),
         "intermediate_size": ("hidden_dim", 3072),
         "type_vocab_size": (None, 0),
-        "activation": ("activation", "gelu"),
+        **dict.fromkeys(("activation", "transform_activation"), ("activation", "gelu")),
+        "pooler_activation": (None, "relu"),
         "norm_epsilon": (None, 1e-12),
         "dropout": ("dropout", 0.1),
         "attention_dropout": ("attention_dropout", 0.1),
@@ -20,6 +21,7 @@ DISTILBERT = Bert(
         "tagger_dropout": (None, None),
         "span_dropout": ("qa_dropout", 0.1),
     },
+    requires=BERT.requires,
     encoder={
         **embedding_names("word", "position"),
         "block_{}/qkv": tuple(f"transformer.layer.{{}}.attention.{part}_lin" for part in "qkv"),
@@ -37,5 +39,4 @@ DISTILBERT = Bert(
         "decoder": "vocab_projector",
     },
     drops_attention_output=False,
-    pooler_activation="relu",
 )

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tpukit.models import ops, shapes
-from tpukit.models.families.base import Pass
-from tpukit.models.families.bert import BERT, Bert
+from tpukit.models.families.bert import BERT, Bert, by_pairs
+from tpukit.models.families.passing import Pass
 from tpukit.models.families.roberta import ROBERTA
 from tpukit.models.ops import Tensor
 
@@ -26,15 +26,16 @@ class MPNet(Bert):
         entries = spec.config.get("relative_attention_num_buckets", _BUCKETS)
         return {**super().embedding_layers(spec), "distance": shapes.table(entries, spec.heads)}
 
+    def bias_terms(self, spec: ModelSpec) -> int:
+        return 0
+
     def score_bias(self, picks: Tensor | None, now: Pass) -> Tensor:
         """An example's tokens lie together in its row, so one matrix serves all rows."""
         table = ops.convert_to_tensor(now.embeddings.distance.embeddings)
         length, heads = ops.shape(now.tokens.examples)[1], now.spec.heads
         buckets = _buckets(ops.arange(2 * length, dtype="int32") - (length - 1))
         by_distance = ops.einsum("db,bh->hd", ops.one_hot(buckets, table.shape[0]), table)
-        # Cut one short of its period, each line starts one place earlier than the last: no gather.
-        lines = ops.tile(by_distance, (1, length))[:, : length * (2 * length - 1)]
-        bias = ops.reshape(lines, (heads, length, 2 * length - 1))[:, :, length - 1 :]
+        bias = by_pairs(ops.broadcast_to(by_distance[:, None], (heads, length, 2 * length)))
         if picks is None:
             return bias[None]
         return ops.einsum("rsq,hqk->rhsk", ops.one_hot(picks, length), bias)
@@ -55,10 +56,11 @@ MPNET = MPNet(
         **BERT.config,
         "vocab_size": ("vocab_size", 30527),
         "type_vocab_size": (None, 0),
-        "pooler_dropout": (None, None),
-        "tagger_dropout": (None, None),
+        "transform_activation": (None, "gelu"),
+        **dict.fromkeys(("pooler_input_dropout", "pooler_dropout", "tagger_dropout"), (None, None)),
         "pad_token_id": (None, 1),
     },
+    requires=BERT.requires,
     encoder={
         **BERT.encoder,
         "embeddings/distance": ("encoder.relative_attention_bias",),
@@ -68,6 +70,4 @@ MPNET = MPNet(
     },
     heads=ROBERTA.heads,
     positions_follow_padding=True,
-    drops_head_input=True,
-    transform_activation="gelu",
 )

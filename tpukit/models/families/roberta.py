@@ -11,6 +11,8 @@ ROBERTA = dataclasses.replace(
     config={
         **BERT.config,
         "vocab_size": ("vocab_size", 50265),
+        "transform_activation": (None, "gelu"),
+        "pooler_input_dropout": ("classifier_dropout", None),
         "pad_token_id": ("pad_token_id", 1),
     },
     heads={
@@ -22,8 +24,6 @@ ROBERTA = dataclasses.replace(
         "decoder": "lm_head",
     },
     positions_follow_padding=True,
-    drops_head_input=True,
-    transform_activation="gelu",
 )
 
 XLM_ROBERTA = dataclasses.replace(ROBERTA, architecture="XLMRoberta")

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 from typing import Any, ClassVar, Literal
 
-from tpukit.models import kernels, ops, shapes
+from tpukit.models import kernels, layers, ops, shapes
 from tpukit.models.heads.batch_losses import BatchLoss
 from tpukit.models.heads.scale import TargetScale
 from tpukit.models.mode import Mode
@@ -75,11 +75,12 @@ class Head(abc.ABC):
     def weights_for_slot(self) -> int:
         """How many weights each slot is multiplied by."""
         own = shapes.size(each["kernel"] for each in self.layers().values() if "kernel" in each)
-        return own + self.scores_words * self.spec.hidden_size * self.outputs
+        return own + self.scores_words * self.spec.embedding_size * self.outputs
 
     def pooled(self, states: Tensor, rows: Tensors) -> Tensor:
-        """The hidden states of the slots, from those of all the tokens."""
-        raise NotImplementedError
+        """The hidden states of the slots, from those of all the tokens: by default, the mean."""
+        own = ops.cast(members(rows), "float32")
+        return ops.matmul(own, kernels.wide(states)) / ops.maximum(ops.sum(own, -1, True), 1.0)
 
     @abc.abstractmethod
     def logits(self, own: Any, embeddings: Any, x: Tensor, mode: Mode) -> Tensor:
@@ -97,11 +98,30 @@ class Head(abc.ABC):
         """For those in `HEADS`: the same loss over padded batches, from `keras.losses`."""
         raise NotImplementedError
 
+    def _transform_layers(self) -> shapes.Layers:
+        spec = self.spec
+        return {
+            "transform": shapes.linear(
+                spec.hidden_size, spec.embedding_size, 0, spec.transform_bias
+            ),
+            "norm": shapes.norm(spec.embedding_size, spec.norm_bias),
+        }
+
+    def _transformed(self, own: Any, x: Tensor, mode: Mode) -> Tensor:
+        x, name = layers.linear(own.transform, x, mode), self.spec.transform_activation
+        x = mode.apply(kernels.activate, x, layers.bias(own.transform), name=name)
+        return layers.norm(own.norm, x, mode, self.spec.norm_epsilon, ops.dtype(x))
+
     def _dropout(self, x: Tensor, site: int, rate: float, mode: Mode) -> Tensor:
         lines, columns = mode.lines(x), mode.columns(part=self.spec.layers + 1)[site]
         return kernels.dropout(
             kernels.wide(x), None if lines is None else lines[:, 0], columns, rate
         )
+
+
+def members(rows: Tensors) -> Tensor:
+    """[rows, slots, places]: whether a token is of a slot's example."""
+    return ops.equal(rows["slot_examples"][:, :, None], rows["example_ids"][:, None, :])
 
 
 def unnamed(outputs: int) -> tuple[str, ...]:

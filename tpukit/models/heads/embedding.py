@@ -5,7 +5,7 @@ import functools
 from typing import Any
 
 from tpukit.models import kernels, layers, ops, shapes
-from tpukit.models.heads.base import Head
+from tpukit.models.heads.base import Head, members
 from tpukit.models.heads.batch_losses import BatchLoss, Contrastive, CoSent, unit
 from tpukit.models.heads.modules import ACTIVATIONS, Modules, class_name
 from tpukit.models.mode import Mode
@@ -51,17 +51,15 @@ class Embedder(Head):
         return Contrastive(widths, self.loss_name == "symmetric", self.modules.cosine)
 
     def layers(self) -> shapes.Layers:
-        found = {}
-        for index, dense in enumerate(self.modules.dense):
-            both = shapes.linear(dense["in_features"], dense["out_features"])
-            found[f"dense_{index}"] = both if dense["bias"] else {"kernel": both["kernel"]}
-        return found
+        return {
+            f"dense_{index}": shapes.linear(x["in_features"], x["out_features"], 0, x["bias"])
+            for index, x in enumerate(self.modules.dense)
+        }
 
     def pooled(self, states: Tensor, rows: Tensors) -> Tensor:
         places = ops.arange(ops.shape(states)[1], dtype="int32")
         picks = ops.cast(rows["picks"], "int32")[:, :, None]
-        same = ops.equal(rows["slot_examples"][:, :, None], rows["example_ids"][:, None, :])
-        own = ops.cast(same & (places >= picks), "float32")  # [rows, slots, places]
+        own = ops.cast(members(rows) & (places >= picks), "float32")
         states, count = kernels.wide(states), ops.maximum(ops.sum(own, -1, keepdims=True), 1.0)
 
         def pool(name: str) -> Tensor:
@@ -82,9 +80,9 @@ class Embedder(Head):
         x = kernels.wide(x)
         for index, dense in enumerate(self.modules.dense):
             layer = getattr(own, f"dense_{index}")
-            x, bias = layers.linear(layer, x, mode), getattr(layer, "bias", 0.0)
+            x, bias = layers.linear(layer, x, mode), layers.bias(layer)
             name = ACTIVATIONS[class_name(dense["activation_function"])]
-            x = kernels.activate(x, bias, name=name) if name else x + bias
+            x = kernels.activate(x, bias, name=name) if name else kernels.biased(x, bias)
         return unit(x) if self.modules.normalize else x
 
     def loss(self, logits: Tensor, rows: Tensors) -> tuple[Tensor, Any]:

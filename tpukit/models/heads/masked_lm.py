@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from tpukit.errors import UsageError
-from tpukit.models import kernels, layers, ops, shapes
+from tpukit.models import kernels, layers, shapes
 from tpukit.models.heads.base import Head, cross_entropy
 from tpukit.models.mode import Mode
 from tpukit.models.ops import Tensor, Tensors
@@ -19,36 +18,21 @@ class MaskedLM(Head):
 
     @classmethod
     def is_in(cls, spec: ModelSpec) -> bool:
-        if spec.config.get("tie_word_embeddings") is False:
-            raise UsageError("--task=mlm needs a model whose head shares its word embeddings.")
-        return super().is_in(spec) or spec.has_head("ForPreTraining")
+        spec.require(spec.family.masked_lm_requires, "--task=mlm")
+        return super().is_in(spec) or spec.has_head("BertForPreTraining")
 
     @property
     def outputs(self) -> int:
         return self.spec.vocab_size
 
     def layers(self) -> shapes.Layers:
-        width = self.spec.hidden_size
-        return {
-            "transform": shapes.linear(width, width),
-            "norm": shapes.norm(width),
-            "decoder": {"bias": (self.outputs,)},
-        }
+        decoder = {"decoder": {"bias": (self.outputs,)}} if self.spec.decoder_bias else {}
+        return {**self._transform_layers(), **decoder}
 
     def logits(self, own: Any, embeddings: Any, x: Tensor, mode: Mode) -> Tensor:
-        spec = self.spec
-        activation = spec.family.transform_activation or spec.activation
-        x = layers.linear(own.transform, x, mode)
-        x = mode.apply(kernels.activate, x, own.transform.bias, name=activation)
-        x = mode.apply(
-            kernels.norm_and_drop,
-            *(x, own.norm.gamma, own.norm.beta, None, None),
-            epsilon=spec.norm_epsilon,
-            rate=0.0,
-            dtype=ops.dtype(x),
-        )
+        x = self._transformed(own, x, mode)
         scores = layers.project(x, embeddings.word.embeddings, transposed=True)
-        return kernels.wide(scores) + own.decoder.bias
+        return kernels.biased(scores, own.decoder.bias if self.spec.decoder_bias else None)
 
     def loss(self, logits: Tensor, rows: Tensors) -> tuple[Tensor, Any]:
         return cross_entropy(logits, rows["labels"]), 1.0

@@ -1,4 +1,4 @@
-"""The heads that answer for a whole example, from its first token."""
+"""The heads that answer for a whole example, from its first token or the mean of all."""
 
 import dataclasses
 from typing import Any
@@ -19,20 +19,25 @@ class SequenceHead(Head):
     peft_task = "SEQ_CLS"
     last_layer = "classifier"
 
+    @property
+    def pools(self) -> bool:
+        return self.spec.pooling == "mean"
+
     def layers(self) -> shapes.Layers:
         width = self.spec.hidden_size
-        return {
-            "pooler": shapes.linear(width, width),
-            "classifier": shapes.linear(width, self.outputs),
-        }
+        pooler = {"pooler": shapes.linear(width, width)}
+        first = self._transform_layers() if self.spec.family.transforms_always else pooler
+        return {**first, "classifier": shapes.linear(width, self.outputs)}
 
     def logits(self, own: Any, embeddings: Any, x: Tensor, mode: Mode) -> Tensor:
-        family, rate, scale = self.spec.family, self.spec.pooler_dropout, self.scale
-        if family.drops_head_input:
-            x = ops.cast(self._dropout(x, 0, rate, mode), x.dtype)
-        x = kernels.wide(layers.linear(own.pooler, x, mode))
-        x = kernels.activate(x, own.pooler.bias, name=family.pooler_activation)
-        x = layers.linear(own.classifier, self._dropout(x, 1, rate, mode), mode)
+        spec, scale = self.spec, self.scale
+        if spec.family.transforms_always:
+            x = self._transformed(own, x, mode)
+        else:
+            x = ops.cast(self._dropout(x, 0, spec.pooler_input_dropout, mode), x.dtype)
+            x = kernels.wide(layers.linear(own.pooler, x, mode))
+            x = kernels.activate(x, own.pooler.bias, name=spec.pooler_activation)
+        x = layers.linear(own.classifier, self._dropout(x, 1, spec.pooler_dropout, mode), mode)
         return (x + own.classifier.bias) * scale.unit + scale.offset
 
 

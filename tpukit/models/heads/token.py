@@ -16,9 +16,12 @@ class TokenHead(Head):
     last_layer: ClassVar[str]
 
     def layers(self) -> shapes.Layers:
-        return {self.last_layer: shapes.linear(self.spec.hidden_size, self.outputs)}
+        first = self._transform_layers() if self.spec.family.transforms_always else {}
+        return {**first, self.last_layer: shapes.linear(self.spec.hidden_size, self.outputs)}
 
     def logits(self, own: Any, embeddings: Any, x: Tensor, mode: Mode) -> Tensor:
+        if self.spec.family.transforms_always:
+            x = self._transformed(own, x, mode)
         rate = getattr(self.spec, f"{self.last_layer}_dropout")
         return layers.linear(own.linear, self._dropout(x, 0, rate, mode), mode) + own.linear.bias
 
