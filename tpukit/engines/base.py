@@ -17,7 +17,7 @@ from tpukit.models.spec import ModelSpec
 from tpukit.planner.layout import Layout
 
 Sums = tuple[list[Tensor], Tensors]
-"""A gradient for each trained weight, and the totals of `reports`."""
+"""A gradient for each trained weight, and some totals, such as those of `reports`."""
 
 Passes = tuple[Callable[[Tensor], Sums], Tensor | int]
 """A pass as a function of its index, and how many to make."""
@@ -137,8 +137,11 @@ class Builder(abc.ABC):
     # Within `summed`.
 
     @abc.abstractmethod
-    def accumulate(self, stages: Sequence[Passes], weights: Sequence[Any]) -> Sums:
-        """Adds up the passes in float32, with only one of them in memory at a time."""
+    def accumulate(self, stages: Sequence[Passes], weights: Sequence[Any], zeros: Tensors) -> Sums:
+        """Adds up the passes in float32, with only one of them in memory at a time.
+
+        `zeros` are the totals of no pass.
+        """
 
     @abc.abstractmethod
     def pullback(

@@ -7,6 +7,7 @@ from typing import Any
 
 from keras import ops
 
+from tpukit.engines import base, reports
 from tpukit.engines.base import Backward, Builder, Copies, Sums
 from tpukit.models import noise
 from tpukit.models.mode import Mode
@@ -19,17 +20,22 @@ Forward = Callable[[Tensors, Mode], tuple[Tensor, Tensors]]
 
 Started = tuple[Tensor, Tensors, Backward]
 
+_NO_TOTALS = dict.fromkeys(reports.TOTALS, 0.0)
+
+
+def logits_of(network: Network, rows: Tensors, mode: Mode) -> Tensor:
+    inputs = {name: x for name, x in rows.items() if name != "labels"}
+    if network.architecture.head.reads == "all":  # the slots are the row itself
+        del inputs["picks"]
+    return network(inputs, mode=mode)
+
 
 def forward(
     network: Network, rows: Tensors, mode: Mode, emphasis: Any = 1.0
 ) -> tuple[Tensor, Tensors]:
     """The logits, and sums over these rows. The loss is a sum, so passes simply add up."""
-    head = network.architecture.head
-    inputs = {name: x for name, x in rows.items() if name != "labels"}
-    if head.reads == "all":  # the slots are the row itself
-        del inputs["picks"]
-    logits = network(inputs, mode=mode)
-    losses, weights = head.loss(logits, rows)
+    logits = logits_of(network, rows, mode)
+    losses, weights = network.architecture.head.loss(logits, rows)
     weights *= emphasis * ops.cast(rows["slot_examples"] > 0, "float32")
     real = ops.cast(rows["example_ids"] > 0, "float32")
     return logits, {
@@ -64,9 +70,15 @@ class Passes:
             *(self._weights, self.copies),
         )
 
-    def gradient_sums(self, one_pass: Callable[[Stage, Tensor], Sums]) -> Sums:
-        stages = [(functools.partial(one_pass, x), self.reached(x)) for x in self.layout.stages]
-        return self.builder.accumulate(stages, self._weights)
+    def gradient_sums(
+        self, one_pass: Callable[[Stage, Tensor], Sums], zeros: Tensors = _NO_TOTALS
+    ) -> Sums:
+        return self.builder.accumulate(self._reaching(one_pass), self._weights, zeros)
+
+    def sums(self, function: Callable[[Tensors, Mode], Tensors], zeros: Tensors) -> Tensors:
+        """The totals of passes that only go forwards."""
+        stages = self._reaching(lambda stage, index: ([], function(*self.one(stage, index))))
+        return self.builder.accumulate(stages, (), zeros)[1]
 
     def with_copies(self) -> "Passes":
         """Casts the matrices, if the passes are to share them in 16 bits."""
@@ -91,6 +103,9 @@ class Passes:
             return 1
         left = self.packed["rows"] - stage.start
         return ops.minimum((left + stage.size - 1) // stage.size, stage.passes)
+
+    def _reaching(self, one_pass: Callable[[Stage, Tensor], Sums]) -> list[base.Passes]:
+        return [(functools.partial(one_pass, x), self.reached(x)) for x in self.layout.stages]
 
     @property
     def _weights(self) -> list[Any]:

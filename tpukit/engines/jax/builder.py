@@ -29,7 +29,7 @@ class Builder(base.Builder):
     def __init__(self, mesh: Mesh, layout: Layout, compiler: Compiler, grouping: bool) -> None:
         self._mesh, self._layout, self.compiler, self._grouping = mesh, layout, compiler, grouping
         self._sharded: set[int] = set()
-        self._read: Sequence[Any] = ()  # by the passes
+        self.read: Sequence[Any] = ()  # the variables that the passes may read
 
     def updates(
         self, update: Callable[[Any], Tensors], variables: Variables
@@ -56,7 +56,7 @@ class Builder(base.Builder):
         """`program(state, constants, stacked, number)` gives the new state, and the report."""
         changed, fixed, sharded = variables
         self._sharded = set(map(id, sharded))
-        self._read = [each for each in (*changed, *fixed) if id(each) not in self._sharded]
+        self.read = [each for each in (*changed, *fixed) if id(each) not in self._sharded]
         shardings = list(map(self.sharding, changed))
 
         def updates(state: list, constants: list, stacked: Tensors, number: jax.Array) -> Any:
@@ -86,14 +86,14 @@ class Builder(base.Builder):
         stacked = {name: np.zeros((size, *x.shape), x.dtype) for name, x in first.items()}
         for name, array in stacked.items():
             np.stack([update[name] for update in updates], out=array[: len(updates)])
-        return self._dealt(stacked, P(None, REPLICAS)), len(updates)
+        return self.dealt(stacked, P(None, REPLICAS)), len(updates)
 
     def on_replicas(
         self, function: Callable[[Tensors], Tensors], variables: Sequence[Any]
     ) -> Callable[[Any], dict[str, np.ndarray]]:
         program = self.forward_program(function, variables)
         return lambda packed: jax.device_get(
-            program(self._placed(variables), self._dealt(packed, P(REPLICAS)))
+            program(self._placed(variables), self.dealt(packed, P(REPLICAS)))
         )
 
     def forward_program(self, function: Callable[[Tensors], Tensors], variables: Sequence) -> Any:
@@ -110,7 +110,7 @@ class Builder(base.Builder):
         specs = [self._split(weight.shape) for weight in weights]
 
         def on_replica(values: list, packed: Tensors) -> Sums:
-            with _holding(self._read, values):
+            with _holding(self.read, values):
                 own = {name: x[0] for name, x in packed.items()}
                 sums, totals = function(own, jax.lax.axis_index(REPLICAS))
             whole = [x if spec == P() else None for x, spec in zip(sums, specs, strict=True)]
@@ -118,9 +118,9 @@ class Builder(base.Builder):
             return [x if y is None else y for x, y in zip(sums, whole, strict=True)], totals
 
         mapped = self._mapped(on_replica, (P(), P(REPLICAS)), (specs, P()))
-        return mapped([variable.value for variable in self._read], packed)
+        return mapped([variable.value for variable in self.read], packed)
 
-    def accumulate(self, stages: Sequence[Passes], weights: Sequence[Any]) -> Sums:
+    def accumulate(self, stages: Sequence[Passes], weights: Sequence[Any], zeros: Tensors) -> Sums:
         def own(one_pass: Callable[[Any], Sums], index: Any) -> Sums:
             gradients, totals = one_pass(index)
             return list(map(self._own_part, gradients)), totals
@@ -138,8 +138,8 @@ class Builder(base.Builder):
             return functools.reduce(add, others, own(first, 0))
         shapes = [self._on(self._split(each.shape)).shard_shape(each.shape) for each in weights]
         # XLA would share a plain zero with others, and then store, copy and read it.
-        zeros = [jnp.full(shape, -0.0, jnp.float32) for shape in shapes]
-        return functools.reduce(add, stages, (zeros, dict.fromkeys(reports.TOTALS, jnp.float32(0))))
+        sums = [jnp.full(shape, -0.0, jnp.float32) for shape in shapes]
+        return functools.reduce(add, stages, (sums, jax.tree.map(jnp.float32, zeros)))
 
     def pullback(
         self,
@@ -147,12 +147,12 @@ class Builder(base.Builder):
         weights: Sequence[Any],
         copies: Copies,
     ) -> tuple[jax.Array, Tensors, Backward]:
-        current = {id(variable): variable.value for variable in self._read}
+        current = {id(variable): variable.value for variable in self.read}
 
         def of(sources: list[jax.Array]) -> tuple[jax.Array, Tensors]:
             given = dict(zip(map(id, weights), sources, strict=True))
             values = [x if key in copies else given.get(key, x) for key, x in current.items()]
-            with _holding(self._read, values):
+            with _holding(self.read, values):
                 return function({key: given.get(key, x) for key, x in copies.items()})
 
         sources = [copies.get(id(weight), weight.value) for weight in weights]
@@ -194,7 +194,7 @@ class Builder(base.Builder):
                 variable.assign(_from_host(np.array(value), sharding))
         return [variable.value for variable in variables]
 
-    def _dealt(self, arrays: Mapping[str, np.ndarray], spec: P) -> Tensors:
+    def dealt(self, arrays: Mapping[str, np.ndarray], spec: P) -> Tensors:
         """Every host has packed the whole update, and sends the rows of its own replicas."""
         return {name: _from_host(x, self._on(spec)) for name, x in arrays.items()}
 

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import re
 import signal
+from collections.abc import Sequence
 
 import jax
 import numpy as np
@@ -37,13 +38,19 @@ def connect(device: str = "auto", pod: str | None = None) -> Jax:
         devices = jax.devices(kind)
     except RuntimeError as error:
         raise backends.cannot_drive("jax", kind, f"JAX says: {error}") from None
-    hosts = sorted({each.process_index for each in devices})
     if kind == "cpu":
+        hosts = sorted({each.process_index for each in devices})
         by_host = ([x for x in devices if x.process_index == index] for index in hosts)
         devices = [each for own in by_host for each in own[:replicas]]
     in_a_ring = mesh_utils.create_device_mesh([len(devices)], devices) if kind == "tpu" else devices
-    mesh = Mesh(np.array(in_a_ring), (REPLICAS,))
-    one = host.cpu(replicas) if kind == "cpu" else _accelerator(mesh.local_devices[0], len(devices))
+    return engine_of(list(in_a_ring))
+
+
+def engine_of(devices: Sequence[jax.Device]) -> Jax:
+    """With a replica on each of these, in this order."""
+    mesh = Mesh(np.array(devices), (REPLICAS,))
+    own, hosts = mesh.local_devices, {each.process_index for each in devices}
+    one = host.cpu(len(own)) if own[0].platform == "cpu" else _accelerator(own[0], len(devices))
     accelerator = dataclasses.replace(one, replicas=len(devices), hosts=len(hosts))
     return Jax(backends.driving("jax", accelerator), mesh, is_chief=jax.process_index() == 0)
 

@@ -100,16 +100,18 @@ class Builder(base.Builder):
         if context.num_replicas_in_sync == 1:
             return sums, totals
         options = tf.distribute.experimental.CommunicationOptions(_ALL_REDUCE_BYTES)
-        *sums, stacked = context.all_reduce("SUM", [*sums, tf.stack([*totals.values()])], options)
-        return sums, dict(zip(totals, tf.unstack(stacked), strict=True))
+        flat = [tf.reshape(x, [-1]) for x in totals.values()]
+        *sums, joined = context.all_reduce("SUM", [*sums, tf.concat(flat, 0)], options)
+        parts = zip(totals, tf.split(joined, [tf.size(x) for x in flat]), strict=True)
+        return sums, {name: tf.reshape(x, tf.shape(totals[name])) for name, x in parts}
 
     def compiled(self, function: Function) -> Function:
         """XLA does not run the all-reduce of GPUs, so each side of that is a program."""
         return _xla(function) if self._kind == "gpu" and not self._on_one_gpu else function
 
-    def accumulate(self, stages: Sequence[Passes], weights: Sequence[Any]) -> Sums:
+    def accumulate(self, stages: Sequence[Passes], weights: Sequence[Any], zeros: Tensors) -> Sums:
         first, *others = stages
-        sums, totals = accumulate_gradients(*first, weights, dict.fromkeys(reports.TOTALS, 0.0))
+        sums, totals = accumulate_gradients(*first, weights, zeros)
         for stage in others:
             sums, totals = add_gradients(*stage, sums, totals)
         return sums, totals

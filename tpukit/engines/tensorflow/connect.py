@@ -1,5 +1,6 @@
 """Finds TensorFlow's devices, and the strategy that drives them."""
 
+import contextlib
 import dataclasses
 import functools
 
@@ -61,8 +62,10 @@ def accelerator_of(strategy: tf.distribute.Strategy) -> Accelerator:
     """The devices behind a strategy that was made elsewhere."""
     if isinstance(strategy, tf.distribute.TPUStrategy):
         return tpu_engine(strategy, host.tpu_generation()).accelerator
-    found = _smallest_gpu() if tf.config.list_logical_devices("GPU") else host.cpu()
-    return dataclasses.replace(found, replicas=strategy.num_replicas_in_sync)
+    replicas, on_gpu = strategy.num_replicas_in_sync, bool(tf.config.list_logical_devices("GPU"))
+    with contextlib.suppress(RuntimeError):  # the default strategy names no device
+        on_gpu = "GPU" in strategy.extended.worker_devices[0]
+    return dataclasses.replace(_smallest_gpu() if on_gpu else host.cpu(replicas), replicas=replicas)
 
 
 def _split_cpu(replicas: int) -> None:
