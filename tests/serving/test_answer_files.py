@@ -47,6 +47,15 @@ def test_json_lines_and_parquet_are_exact_whenever_a_type_first_shows(tmp_path, 
     assert json.loads(cells(saved(tmp_path / "a.csv", rows))[1]["entities"]) == [entity]
 
 
+def test_a_number_that_json_lacks_still_makes_json(tmp_path):
+    kept = {"ratio": np.inf, "both": [-np.inf, np.nan, 2**62 + 1], "text": "Infinity é"}
+    rows = [answers.placed({"kept": kept}, {"prediction": 0.1})]
+    legal = {"ratio": "inf", "both": ["-inf", None, 2**62 + 1], "text": "Infinity é"}
+    assert json.loads(saved(tmp_path / "a.jsonl", rows).read_bytes()) == legal | {"prediction": 0.1}
+    assert json.loads(cells(saved(tmp_path / "a.csv", rows))[0]["both"]) == legal["both"]
+    assert pq.read_table(saved(tmp_path / "a.parquet", [{"x": np.inf}]))["x"][0].as_py() == np.inf
+
+
 def test_a_key_that_comes_late_gets_a_column(tmp_path):
     rows = [{"prediction": "a"}, {"id": "q2", "prediction": "b"}]
     assert [row["id"] for row in cells(saved(tmp_path / "a.csv", rows))] == ["", "q2"]

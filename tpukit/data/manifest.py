@@ -108,9 +108,12 @@ class Records:
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """The records as dicts of lists, for the host's side of evaluating and decoding."""
-        for payload in islice(self._payloads(), self.examples):
+        for payload in self.payloads():
             features = tfrecord.Example.FromString(payload).features.feature
             yield {name: getattr(f, f.WhichOneof("kind")).value for name, f in features.items()}
+
+    def payloads(self) -> Iterator[bytes]:
+        return islice(self._payloads(), self.examples)
 
     def _payloads(self) -> Iterator[bytes]:
         for path in self.paths:

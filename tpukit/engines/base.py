@@ -43,6 +43,7 @@ class Engine(abc.ABC):
     """A framework, connected to some devices."""
 
     name: ClassVar[str]
+    any_shape: ClassVar[bool] = False  # whether one program takes all passes of a trimmed layout
 
     accelerator: Accelerator
     _: dataclasses.KW_ONLY
@@ -54,6 +55,10 @@ class Engine(abc.ABC):
         name = "CPU" if found.kind == "cpu" else f"{found.kind.upper()} {found.name}"
         hosts = f" on {found.hosts} hosts" if found.hosts > 1 else ""
         return f"{name}, {count(found.replicas, 'replica')}{hosts}, with {self.name}"
+
+    @property
+    def _one_accelerator(self) -> Accelerator:
+        return dataclasses.replace(self.accelerator, replicas=1, hosts=1)
 
     @abc.abstractmethod
     def scope(self) -> contextlib.AbstractContextManager[Any]:
@@ -69,6 +74,10 @@ class Engine(abc.ABC):
 
     @abc.abstractmethod
     def builder(self, spec: ModelSpec, layout: Layout) -> "Builder": ...
+
+    @abc.abstractmethod
+    def first_device(self) -> "Engine":
+        """An engine of this process's first device alone."""
 
     def keep_programs(self, folder: str) -> None:  # noqa: B027
         """Keeps what it compiles in `folder`, if it can, for the next process."""

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import pathlib
 import posixpath
 import re
 from collections.abc import Iterator
@@ -39,8 +40,8 @@ class ModelSource:
     def fetch(self, name: str) -> str | None:
         """A local copy of the file `name`, or None if the model has no such file."""
         if self.on_hub:
-            if name not in self._downloads:  # even a cached file takes a round trip
-                self._downloads[name] = self._download(name)
+            if name not in self._downloads:
+                self._downloads[name] = self._cached(name) or self._download(name)
             return self._downloads[name]
         path = storage.join(self.location, name)
         if storage.exists(path):
@@ -55,6 +56,16 @@ class ModelSource:
             return json.loads(storage.read_bytes(path)) if path else None
         except ValueError as error:
             raise UsageError(f"{name} of {self} is not valid JSON: {error}") from None
+
+    def _cached(self, name: str) -> str | None:
+        """A file of the commit that gave the config. Asking the Hub again takes a round trip."""
+        from huggingface_hub import try_to_load_from_cache
+
+        if not (config := self._downloads.get("config.json")):
+            return None
+        commit = pathlib.Path(config).parent.name
+        found = try_to_load_from_cache(self.location, name, revision=commit)
+        return found if isinstance(found, str) else None
 
     def _download(self, name: str) -> str | None:
         from huggingface_hub import errors, hf_hub_download

@@ -78,7 +78,8 @@ def _assign(
             continue
         if missing:
             raise UsageError(f"{source} lacks the tensor {missing[0]}, so it is not a whole model.")
-        value = np.concatenate([tensors[theirs]() for theirs in names], dtype=np.float32)
+        parts = [tensors[theirs]().astype(np.float32, copy=False) for theirs in names]
+        value = np.concatenate(parts) if len(parts) > 1 else parts[0]
         value = value.T if name.endswith("kernel") else value
         if name in (_WORDS, "head/decoder/bias") and len(value) < spec.vocab_size:
             if name == _WORDS:

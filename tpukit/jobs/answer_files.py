@@ -19,6 +19,7 @@ from tpukit.errors import UsageError
 from tpukit.jobs.answers import Answer, apart
 
 _BATCH_BYTES = 2**23  # of pickled answers, which make one of Parquet's row groups
+_INFINITIES = {"Infinity": "inf", "-Infinity": "-inf"}
 _NOT_WRITTEN = (".xlsx", ".xls", ".npz", ".gz", ".zip")
 # What a spreadsheet would evaluate, by OWASP's list. A sign that starts a number is harmless.
 _FORMULA = re.compile(r"[\t\r]|\s*[=+@\uff1d\uff0b\uff0d\uff20-].", re.DOTALL)
@@ -60,8 +61,12 @@ def suffix_of(path: str) -> str:
 
 
 def as_json(value: Any, ascii_only: bool = False) -> str:
-    """A date, or any other kept cell for which JSON has no type, is written as text."""
-    return json.dumps(value, ensure_ascii=ascii_only, default=str)
+    """A date, an infinity or whatever else JSON has no type for is written as text. NaN is null."""
+    try:
+        return json.dumps(value, ensure_ascii=ascii_only, default=str, allow_nan=False)
+    except ValueError:
+        legal = json.loads(json.dumps(value, default=str), parse_constant=_INFINITIES.get)
+        return json.dumps(legal, ensure_ascii=ascii_only)
 
 
 class _Spool:

@@ -1,6 +1,8 @@
 """`tpukit evaluate` and `tpukit predict`: a trained model, run once over some data."""
 
+import dataclasses
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 from tpukit import storage
@@ -9,11 +11,12 @@ from tpukit.console import say
 from tpukit.data import cache
 from tpukit.data.preparing import Request
 from tpukit.errors import UsageError
+from tpukit.hub import weights
 from tpukit.jobs import answer_files, answers, device, held_out, report
 from tpukit.jobs.answers import Answer
 from tpukit.jobs.job import Input, Job
 from tpukit.jobs.overlap import protect_inputs
-from tpukit.jobs.trained import load_network, settle_task, trained_job
+from tpukit.jobs.trained import settle_task, trained_job
 from tpukit.runs.results import write_scores
 
 if TYPE_CHECKING:
@@ -63,11 +66,23 @@ def _answers(job: Job, found: Input) -> Iterator[Answer]:
 def start(job: Job, found: Input, request: Request) -> "Inference":
     """The job's model on its devices, ready to run over the records of `found`."""
     settle_task(job)
+    device.load_for_inference(job.config.mechanics)
     engine = device.connect(job.config)
+    from tpukit.models.network import Network
     from tpukit.training.inference import Inference
 
     records = job.records(found, request, engine.is_pod)
     layout = job.planner(records.manifest, engine.accelerator).for_inference()
     say(f"Task       {job.task.describe()}; in {layout.precision}")
-    network = load_network(job, layout.precision, engine.scope, engine.loading)
-    return Inference(engine, network, job.task, layout, records)
+    # In 16 bits the matmuls are fast, and more is won by kernels that are compiled for few shapes.
+    on_one_cpu = engine.accelerator.kind == "cpu" and layout.replicas == 1
+    trimmed = engine.any_shape and on_one_cpu and layout.precision == "float32"
+    layout = dataclasses.replace(layout, trimmed=trimmed)
+    with engine.scope():
+        network = Network(job.task.architecture, layout.precision)
+    inference = Inference(engine, network, job.task, layout, records)
+    with ThreadPoolExecutor(1) as beside, engine.loading():
+        rehearsal = beside.submit(inference.rehearse)
+        weights.load(network, job.source, keep_head=True, seed=0)
+        rehearsal.result()
+    return inference

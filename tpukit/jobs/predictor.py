@@ -19,7 +19,7 @@ from tpukit.data.readers.table import Table
 from tpukit.devices import backends, host
 from tpukit.errors import UsageError
 from tpukit.hub import export
-from tpukit.jobs import answers
+from tpukit.jobs import answers, device
 from tpukit.jobs.answers import Answer
 from tpukit.jobs.trained import load_network, settle_task, trained_job
 
@@ -49,14 +49,14 @@ class Predictor:
             answers.check_flags(job.task)
             self._tags = job.task.label_form == "tags"
             self._asked = job.find("input_files", {}).columns
-            engine = engines.connect(_without_compiling(config.mechanics))
-            from tpukit.engines.single import first_device
+            mechanics = _without_compiling(config.mechanics)
+            device.load_for_inference(mechanics)
+            engine, asked = engines.connect(mechanics).first_device(), mechanics.precision
             from tpukit.training.answering import Answering
 
-            device, asked = first_device(engine), config.mechanics.precision
             precision = engine.accelerator.precision if asked == "auto" else asked
-            network = load_network(job, precision, device.scope, device.scope)
-            self._model = Answering(device, network, job.task)
+            network = load_network(job, precision, engine.scope, engine.loading)
+            self._model = Answering(engine, network, job.task)
 
     def __repr__(self) -> str:
         return f"<tpukit model {self._job.source.location}: {self._job.task.describe()}>"

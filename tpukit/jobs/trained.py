@@ -10,7 +10,6 @@ from tpukit.console import say
 from tpukit.devices import backends
 from tpukit.errors import UsageError
 from tpukit.hub import weights
-from tpukit.jobs.device import favour_inference
 from tpukit.jobs.job import Job
 from tpukit.runs.run_folder import check_is_result, read_record
 
@@ -23,7 +22,6 @@ Scope = Callable[[], contextlib.AbstractContextManager[Any]]
 def trained_job(config: Config, predicting: bool = False) -> Job:
     """A training flagfile names the model that its run began with, but means what that became."""
     backends.settle(config.mechanics)  # before a reader can import Keras
-    favour_inference(config.mechanics)
     asked, folder = config.model, config.output.output_dir
     location = config.require("model").rstrip("/")
     model = ModelOptions(asked.model, asked.revision, asked.tokenizer)

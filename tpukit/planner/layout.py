@@ -41,6 +41,7 @@ class Layout:
     # The most texts in an example. Its nth has the number `example * texts + n`, counting from 1.
     texts: int = 1
     may_hold: bool = True  # whether a pass can stay in memory while the replicas exchange outputs
+    trimmed: bool = False  # whether each forward pass comes as arrays of a shape of its own
 
     def sharded_axis(self, shape: Sequence[int]) -> int | None:
         """Along which a weight's state is dealt out. Vectors are too small to be worth it."""

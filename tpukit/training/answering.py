@@ -4,20 +4,23 @@ Examples of like length are padded into passes. An engine that compiles each sha
 """
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import keras
 import numpy as np
 from keras import ops
 
-from tpukit.engines.single import Single
+from tpukit.engines.base import Engine
 from tpukit.models import padded
 from tpukit.models.mode import Mode
 from tpukit.models.network import Network
-from tpukit.models.ops import Tensor, Tensors
+from tpukit.models.ops import Tensors
+from tpukit.planner.layout import Layout
 from tpukit.tasks.base import Scored, Task
 from tpukit.training import out_of_memory
 from tpukit.training.inference import check_finite
+from tpukit.training.sorted_passes import by_length
 
 Record = Mapping[str, Sequence[Any]]
 
@@ -30,24 +33,27 @@ _SHORTEST = 16  # of the lengths that are compiled
 class Answering:
     """It has no state that a call changes, so threads may share it."""
 
-    def __init__(self, device: Single, network: Network, task: Task) -> None:
-        self._task, self._any_shape = task, device.any_shape
-        self._reads = task.head_class.reads
+    def __init__(self, engine: Engine, network: Network, task: Task) -> None:
+        self._task, self._any_shape = task, engine.any_shape
+        self._reads, longest = task.head_class.reads, task.tokenizing.max_length
+        layout = Layout(1, 1, longest, longest, 1, precision=network.precision, trimmed=True)
+        builder = engine.builder(network.spec, layout)
         matrices = network.matrices() if network.precision != "float32" else []
-        with device.scope():
-            narrow = [ops.cast(each.value, network.precision) for each in matrices]
+        with engine.scope():
+            copies = {id(each): _narrowed(each, network.precision) for each in matrices}
 
-        def forward(inputs: Tensors, copies: Sequence[Tensor]) -> Tensor:
+        def forward(inputs: Tensors) -> Tensors:
             ids, types, real, picks, slots = map(inputs.get, _INPUTS)
             rows = padded.rows_of(network.architecture, ids, real, types)
             if task.head_class.reads != "all":
                 rows.update(picks=picks, slot_examples=slots)
-            mode = Mode(device.compiler, copies=dict(zip(map(id, matrices), copies, strict=True)))
-            return task.output(network(rows, mode=mode), {**rows, "labels": ops.zeros_like(picks)})
+            held = {key: ops.convert_to_tensor(each.value) for key, each in copies.items()}
+            logits = network(rows, mode=Mode(builder.compiler, copies=held))
+            return {"outputs": task.output(logits, {**rows, "labels": ops.zeros_like(picks)})}
 
-        self._run = device.program(forward, _INPUTS, network.weights, narrow)
-        longest = 1 if device.any_shape else task.tokenizing.max_length
-        for length in {self._rounded(size) for size in range(1, longest + 1)}:
+        self._run = builder.on_replicas(forward, [*network.weights, *copies.values()])
+        sizes = [1] if self._any_shape else range(1, longest + 1)
+        for length in set(map(self._rounded, sizes)):
             blank = [0] * length  # so that no single text waits for tracing or compiling
             self._pass([{"input_ids": blank, "token_type_ids": blank}])
 
@@ -55,20 +61,13 @@ class Answering:
         records = iter(records)
         while window := list(itertools.islice(records, _WINDOW)):
             outputs: dict[int, np.ndarray] = {}
-            for indices in self._passes(window):
+            lengths = [self._rounded(len(record["input_ids"])) for record in window]
+            for indices in by_length(lengths, _PASS_TOKENS):
                 outputs.update(zip(indices, self._pass([window[i] for i in indices]), strict=True))
             yield from ((record, outputs[index]) for index, record in enumerate(window))
 
-    def _passes(self, window: Sequence[Record]) -> Iterator[list[int]]:
-        order = sorted(range(len(window)), key=lambda index: -len(window[index]["input_ids"]))
-        start = 0
-        while start < len(order):
-            size = max(_PASS_TOKENS // self._rounded(len(window[order[start]]["input_ids"])), 1)
-            yield order[start : start + size]
-            start += size
-
     def _pass(self, records: Sequence[Record]) -> list[np.ndarray]:
-        """The outputs at each record's scored positions. The first record is the longest."""
+        """The outputs at each record's scored positions. The first decides the length."""
         length, picks = self._rounded(len(records[0]["input_ids"])), list(map(self._picks, records))
         if self._any_shape:
             rows, slots = len(records), max(1, *map(len, picks))
@@ -79,7 +78,7 @@ class Answering:
             filled = np.zeros((rows, width), np.int32)
             for row, line in zip(filled, lines, strict=False):
                 row[: len(line)] = 1 if marks else line
-            return filled
+            return filled[None]  # for the one replica
 
         ids, types = ([record[name] for record in records] for name in _INPUTS[:2])
         inputs = (
@@ -87,7 +86,7 @@ class Answering:
             *(matrix(picks, slots), matrix(picks, slots, marks=True)),
         )
         with out_of_memory.explaining(lambda: "The device has no room for the model's work."):
-            outputs = self._run(dict(zip(_INPUTS, inputs, strict=True)))
+            outputs = self._run(dict(zip(_INPUTS, inputs, strict=True)))["outputs"]
         used = [row[: len(own)] for row, own in zip(outputs, picks, strict=False)]
         check_finite(np.concatenate(used), "this input")
         return used
@@ -101,6 +100,11 @@ class Answering:
         if self._any_shape:
             return max(length, 1)
         return min(max(_power_of_two(length), _SHORTEST), self._task.tokenizing.max_length)
+
+
+def _narrowed(matrix: keras.Variable, precision: str) -> keras.Variable:
+    value = ops.cast(matrix.value, precision)
+    return keras.Variable(value, dtype=precision, trainable=False, autocast=False)
 
 
 def _power_of_two(least: int) -> int:

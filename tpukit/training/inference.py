@@ -15,6 +15,7 @@ from tpukit.planner.layout import Layout
 from tpukit.tasks.base import Scored, Task
 from tpukit.tasks.findings import Findings
 from tpukit.training import out_of_memory
+from tpukit.training.sorted_passes import SortedPasses
 from tpukit.training.step import InferenceStep
 
 
@@ -27,7 +28,12 @@ class Inference:
         self.sole_answer: Any = None  # of the last evaluation; see `Task.metrics`
         self.findings: Findings | None = None  # the same
         feed = pipeline.Feed(records, layout, task.targets(records.manifest))
-        self.passes = engine.feed(feed.inference)
+        self.passes = SortedPasses(feed) if layout.trimmed else engine.feed(feed.inference)
+
+    def rehearse(self) -> None:
+        """Makes the program, where a tiny pass is enough for that. The weights may be loading."""
+        if isinstance(self.passes, SortedPasses):
+            self.step.run(self.passes.sample())
 
     def evaluate(self, between_passes: Callable[[], None] = lambda: None) -> dict[str, float]:
         task, totals = self.task, np.zeros(2)

@@ -14,7 +14,7 @@ from tools.bench.race.job import Job, Result, serve
 from tpukit.cli import main
 from tpukit.config import Mechanics
 from tpukit.devices import startup
-from tpukit.jobs.device import favour_inference
+from tpukit.jobs.device import load_for_inference
 
 _DATA = {  # each command's flag for a file, and its argument for data in memory
     "train": ("train_files", "train_data"),
@@ -75,7 +75,7 @@ def _call(job: Job, interface: str, flags: dict[str, Any]) -> Any:
 def _import(job: Job) -> None:
     """What a notebook's first call has imported already."""
     if job.command != "train":
-        favour_inference(Mechanics(device="cpu"))
+        load_for_inference(Mechanics(device="cpu"))
     startup.load_tensorflow()
     from transformers import AutoTokenizer  # noqa: F401
 

@@ -49,6 +49,9 @@ class Jax(Engine):
         has_cudnn = kind == "gpu" and layout.precision != "float32"
         return Builder(self.mesh, layout, WithinXla(fused if has_cudnn else None), kind != "cpu")
 
+    def first_device(self) -> "Jax":
+        return Jax(self._one_accelerator, Mesh(np.array(self.mesh.local_devices[:1]), (REPLICAS,)))
+
     def keep_programs(self, folder: str) -> None:
         theirs = os.environ.get("JAX_COMPILATION_CACHE_DIR")
         is_shared = bool(theirs) or "://" in folder  # with other programs or hosts

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from tpukit.engines import base, reports
 from tpukit.engines.base import Backward, Copies, Passes, Sums, Variables
-from tpukit.engines.tensorflow import adamw, compilers, cpu_compiler, feeding, tracing
+from tpukit.engines.tensorflow import adamw, compilers, cpu_compiler, feeding, tracing, trimmed
 from tpukit.engines.tensorflow.accumulation import accumulate_gradients, add_gradients
 from tpukit.models.compiler import Function
 from tpukit.models.ops import Tensors
@@ -34,9 +34,11 @@ class Builder(base.Builder):
     def __init__(
         self, strategy: tf.distribute.Strategy, kind: str, spec: ModelSpec, layout: Layout
     ) -> None:
-        self._strategy, self._kind = strategy, kind
+        self._strategy, self._kind, self._trimmed = strategy, kind, layout.trimmed
         self._on_one_gpu = kind == "gpu" and strategy.num_replicas_in_sync == 1
-        if kind != "cpu":
+        if layout.trimmed:
+            self.compiler = compilers.OpByOp()
+        elif kind != "cpu":
             self.compiler = compilers.WithinXla()
         elif spec.hidden_size >= _NARROWEST_FUSED and not layout.brief and cpu_compiler.works():
             self.compiler = compilers.ByKernel(compact=layout.packing)
@@ -81,10 +83,11 @@ class Builder(base.Builder):
         self, function: Callable[[Tensors], Tensors], variables: Sequence[Any]
     ) -> Callable[[Any], dict[str, np.ndarray]]:
         graph = self.forward_graph(function)
+        graph = trimmed.for_any_shape(graph) if self._trimmed else graph
         return lambda packed: {k: gather(self._strategy, x) for k, x in graph(packed).items()}
 
     def forward_graph(self, function: Callable[[Tensors], Tensors]) -> Any:
-        on_replica = _xla(function) if self._kind == "gpu" else function
+        on_replica = _xla(function) if self._kind == "gpu" and not self._trimmed else function
 
         def infer(packed: Tensors) -> Tensors:  # a TPU cannot name its program after a lambda
             return self._strategy.run(on_replica, (packed,))

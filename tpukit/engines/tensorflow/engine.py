@@ -18,6 +18,7 @@ from tpukit.planner.layout import Layout
 @dataclasses.dataclass(frozen=True)
 class TensorFlow(Engine):
     name = "TensorFlow"
+    any_shape = True
 
     strategy: tf.distribute.Strategy
 
@@ -29,6 +30,10 @@ class TensorFlow(Engine):
 
     def builder(self, spec: ModelSpec, layout: Layout) -> Builder:
         return Builder(self.strategy, self.accelerator.kind, spec, layout)
+
+    def first_device(self) -> "TensorFlow":
+        strategy = tf.distribute.OneDeviceStrategy(self.strategy.extended.worker_devices[0])
+        return TensorFlow(self._one_accelerator, strategy)
 
     def from_each_process(self, value: int) -> list[int]:
         if not isinstance(self.strategy, tf.distribute.MultiWorkerMirroredStrategy):
