@@ -147,7 +147,7 @@ def gate(
 
 
 def split_heads(
-    x: Tensor, bias: Tensor | None, *angles: Tensor, heads: int, size: int, turned: int
+    x: Tensor, bias: Tensor | None, *angles: Tensor, heads: int, size: int, turned: int = 0
 ) -> list[Tensor]:
     """[rows, length, n * heads * size] to n tensors of [rows, heads, length, size].
 

@@ -66,11 +66,11 @@ class Pass:
         picks: Tensor | None,
         **options: Any,
     ) -> Tensor:
-        """For queries, keys and values: the heads' results side by side, as the dense layers take them."""
+        """The results of all heads side by side, as the dense layers take them."""
         spec, examples = self.spec, (askers.examples, self.tokens.examples)
+        (query, key, value), words = heads, (askers.score_lines, columns)
         context = attention.attend(
-            *(*heads, examples, (askers.score_lines, columns)),
-            *(spec.attention_dropout, self.mode),
+            *(query, key, value, examples, words, spec.attention_dropout, self.mode),
             picks=None if picks is None else ops.cast(picks, "int32"),
             longest=spec.max_length,
             **options,
