@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tpukit import storage
-from tpukit.config import OutputOptions
+from tpukit.config import OutputOptions, ignored_by_first_release
 from tpukit.data.run_files import CHECKPOINTS, FLAGS, PRODUCTS, RECORD, has_finished
 from tpukit.errors import UsageError
 from tpukit.hub.export import MODEL_FILES, replacing_model
@@ -66,7 +66,10 @@ class RunFolder:
         record = self._record
         if record is None or not (record["finished"] or self.checkpoints.any()):
             return False
-        before, now = record["maths"], json.loads(json.dumps(identity.maths))
+        before = record["maths"]
+        if record["format"] == 1:
+            before = before | ignored_by_first_release(before)
+        before, now = json.loads(json.dumps([before, identity.maths]))
         before = {k: [] for k in now if now[k] == []} | before  # a list that it had no flag for
         changes = [_change(k, before.get(k), now[k]) for k in now if before.get(k) != now[k]]
         if identity.steps < record["steps"] and not changes:
