@@ -118,7 +118,7 @@ class Predictor:
             for chunk in chunks
             for index in range(len(chunk))
         )
-        decoded = answers.decoded(task, self._model.scored(records))
+        decoded = answers.decoded(task, task.scored_by(self._model.scored, records))
         return [answers.placed(*each) for each in zip(kept, decoded, strict=True)]
 
     def _columns(self, items: Sequence[Any]) -> dict[str, Sequence[Any]]:

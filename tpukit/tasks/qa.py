@@ -59,6 +59,7 @@ class QuestionAnswering(Task):
     metric_names = ("exact_match", "f1")
     label_form = "answers"
     needs_order = True
+    chooses_length = True
     kinds = Task.kinds | {"input": "int64", "offsets": "string", "question": "string"}
 
     may_abstain: bool = False
@@ -119,7 +120,7 @@ class QuestionAnswering(Task):
             )
             tables.append((table[parts == 1] + [0, 0, start, start]).astype("<i4"))
             start += len(piece)
-        room = self.tokenizing.max_length - int(np.isnan(parts).sum())
+        room = self.window_length - int(np.isnan(parts).sum())
         cut = np.flatnonzero(parts == 0)[min(MAX_QUESTION_TOKENS, room // 2) :]
         counts["truncated"] += bool(cut.size)
         frame = np.setdiff1d(np.flatnonzero(parts != 1), cut, assume_unique=True)
@@ -136,7 +137,7 @@ class QuestionAnswering(Task):
         if answer:
             first = int(np.searchsorted(context[:, 3], answer[0], side="right"))
             last = int(np.searchsorted(context[:, 2], answer[1])) - 1
-        room = self.tokenizing.max_length - len(before) - len(after)
+        room = self.window_length - len(before) - len(after)
         overlap = windows.overlap_for(room, self.config.task.doc_stride)
         is_held = False
         for span in windows.windows(len(context), room, overlap):

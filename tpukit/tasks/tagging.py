@@ -40,6 +40,7 @@ class Tagging(TaskWithClasses):
     metric_names = ("accuracy", "f1", "precision", "recall")
     label_form = "tags"
     needs_order = True
+    chooses_length = True
     kinds = TaskWithClasses.kinds | {"input": "int64", "words": "string", "text": "string"}
 
     @property
@@ -84,10 +85,10 @@ class Tagging(TaskWithClasses):
         A word is scored once, in the window where it lies furthest from an edge.
         """
         ids, types, (first, end) = sentence.ids, sentence.types, sentence.body
-        if len(ids) <= self.tokenizing.max_length:
+        if len(ids) <= self.window_length:
             yield ids, types, starts, slice(None)
             return
-        room = self.tokenizing.max_length - (len(ids) - (end - first))
+        room = self.window_length - (len(ids) - (end - first))
         overlap = windows.overlap_for(room, self.config.task.doc_stride)
         spans = windows.windows(end - first, room, overlap)
         borders = [0, *(first + span.start + overlap // 2 for span in spans[1:]), len(ids)]
