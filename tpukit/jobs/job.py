@@ -25,18 +25,7 @@ from tpukit.hub.tokenizer import load_tokenizer
 from tpukit.models import heads
 from tpukit.models.heads.modules import Modules
 from tpukit.planner.search import Planner
-from tpukit.tasks import Task, task_class
-from tpukit.tasks.base import AS_WRITTEN
-
-_REMEMBERED = (
-    "task",
-    "max_seq_length",
-    "doc_stride",
-    "line_by_line",
-    "mlm_probability",
-    "whole_word_mask",
-    "loss",
-)
+from tpukit.tasks import Task, remembered, task_class
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,11 +50,9 @@ class Job:
         self._spec = read_spec(self.source, self._overrides)
         self._predicting = predicting
         self._notes = export.trained_with(self._spec.config) if trained else {}
-        unset = {k: self._notes[k] for k in self._notes.keys() & set(_REMEMBERED) - config.given}
-        if config.task.task not in (None, self._notes.get("task")):
-            unset.pop("loss", None)
-        self.config = Config.from_options(**{**config.options(), **unset})
-        self.task_class = task_class(self.config.task.task or self._implied_task(trained))
+        self.config = remembered.recalled(config, self._notes)
+        name = self.config.task.task or self._implied_task(trained)
+        self.task_class = task_class(name, self.config.task.doc_stride)
         head = self.task_class.head_class
         if head in (heads.Embedder, heads.Reranker):
             modules = sentence_transformers.read(self.source, self._spec, head is heads.Embedder)
@@ -219,9 +206,7 @@ class Job:
 
     def notes(self, manifest: Manifest) -> dict[str, Any]:
         """What an export remembers of its training, as defaults for `evaluate` and `predict`."""
-        used = {**self.config.options(), **manifest.settings}
-        flags = {name: used[name] for name in _REMEMBERED if name != "loss" or used[name]}
-        return {**flags, "columns": manifest.columns, AS_WRITTEN: True}
+        return remembered.notes_of(self.config, manifest)
 
     def planner(self, manifest: Manifest, device: Accelerator) -> Planner:
         workload = self.task.workload(manifest.lengths, manifest.positions)
@@ -233,10 +218,12 @@ def describe_records(name: str, manifest: Manifest) -> str:
     """How the input was read, and what became of each row."""
     tokens = sum(length * number for length, number in manifest.lengths.items())
     texts = sum(manifest.lengths.values())
-    several = f" with {texts:,} texts" * (texts != manifest.examples)
+    several = (
+        f" in {texts:,} windows" if "pooled" in manifest.settings else f" with {texts:,} texts"
+    )
     sizes = (
-        f"{count(manifest.examples, 'example')}{several}, {tokens / texts:.0f} tokens on "
-        f"average and {max(manifest.lengths)} at most"
+        f"{count(manifest.examples, 'example')}{several * (texts != manifest.examples)}, "
+        f"{tokens / texts:.0f} tokens on average and {max(manifest.lengths)} at most"
     )
     counts = [
         f"{manifest.counts.get('truncated', 0):,} truncated",

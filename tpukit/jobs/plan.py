@@ -59,7 +59,7 @@ def plan(config: Config, train_data: Any = None) -> dict[str, Any]:
         "available_gib": round(device.memory_gib, 2),
         "replicas": device.replicas,
         "batch_size": config.maths.batch_size,
-        "max_seq_length": task.tokenizing.max_length,
+        "max_seq_length": task.window_length,
         "row_length": layout.row_length,
         "precision": layout.precision,
         "packing": layout.packing,
@@ -88,7 +88,7 @@ def planner_for(job: Job, sample: Sample | None = None) -> tuple[Task, Planner]:
     sized_by_tokenizer = config.model.from_scratch and config.model.tokenizer
     task = job.task if sample or sized_by_tokenizer else job.task_with(None)
     task = task.settled(None)
-    longest = task.tokenizing.max_length
+    longest = task.window_length
     if sample is None:
         workload = task.full_workload()
     else:  # the rest of the data may hold an example of any length

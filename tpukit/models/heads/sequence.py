@@ -5,7 +5,7 @@ from typing import Any
 
 from tpukit.models import kernels, layers, ops, shapes
 from tpukit.models.heads.base import Head, cross_entropy, unnamed
-from tpukit.models.heads.batch_losses import Listwise
+from tpukit.models.heads.batch_losses import BatchLoss, Listwise, Pooled
 from tpukit.models.heads.modules import Modules
 from tpukit.models.heads.scale import TargetScale
 from tpukit.models.mode import Mode
@@ -13,15 +13,22 @@ from tpukit.models.ops import Tensor, Tensors
 from tpukit.models.spec import ModelSpec
 
 
+@dataclasses.dataclass(frozen=True)
 class SequenceHead(Head):
     reads = "first"
     suffix = "ForSequenceClassification"
     peft_task = "SEQ_CLS"
     last_layer = "classifier"
 
+    by_windows: bool = dataclasses.field(default=False, kw_only=True)
+
     @property
     def pools(self) -> bool:
         return self.spec.pooling == "mean"
+
+    @property
+    def batch_loss(self) -> BatchLoss | None:
+        return Pooled(self) if self.by_windows else None
 
     def layers(self) -> shapes.Layers:
         width = self.spec.hidden_size
