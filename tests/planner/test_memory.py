@@ -63,7 +63,7 @@ def test_recompute_saves_memory_in_xla_and_the_estimate_is_close():
 def test_a_large_contrastive_batch_never_holds_its_scores_and_the_estimate_is_close():
     spec = fit.bert(1, 128, vocab_size=1000)
     task = task_class("embedding").of(Config.from_options(), Tokenizing(None, spec, 32))
-    layout = Layout(16384, 1, 32, 1, 64, texts=2)
+    layout = Layout(16384, 1, 32, 1, 64, extra_texts=16384)
     estimate, actual = (
         memory.estimate(task.architecture, layout, host.cpu()),
         update_bytes(task, layout),

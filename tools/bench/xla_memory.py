@@ -57,11 +57,11 @@ def compiled_update(task: Task, layout: Layout) -> tuple[Any, dict[str, Any]]:
     marks = tf.zeros([*slots.shape, task.head.outputs if task.name != "mlm" else 0])
     labels = {"multilabel": marks, "qa": marks}
     labels |= dict.fromkeys(("regression", "reranking"), tf.zeros(slots.shape))
-    if task.head.batch_loss:
-        labels[task.name] = tf.zeros([*slots.shape, MARKS])
+    labels["embedding"] = tf.zeros([*slots.shape, MARKS])
+    of_texts = ("slot_owners", "slot_lengths") if task.head.batch_loss else ()
     packed = {
         **dict.fromkeys(("input_ids", "token_type_ids", "position_ids", "example_ids"), tokens),
-        **dict.fromkeys(("picks", "slot_examples"), slots),
+        **dict.fromkeys(("picks", "slot_examples", *of_texts), slots),
         "labels": labels.get(task.name, slots),
         "rows": tf.constant(layout.max_rows),
     }

@@ -24,33 +24,37 @@ class Batch:
     texts: tf.Tensor | None = None
 
 
-def pack(batch: Batch, layout: Layout) -> dict[str, tf.Tensor]:
-    """Tensors of one static shape, whose first dimension is the replica.
+def pack(batch: Batch, layout: Layout, static: bool = True) -> dict[str, tf.Tensor]:
+    """Tensors whose first dimension is the replica. Unless `static`, they have no unused pass.
 
     Returns:
         [replicas, rows, row_length]: `input_ids`, `token_type_ids`, `position_ids`, and
-            `example_ids`, which number the batch's texts as `Layout` says and are 0 in padding.
+            `example_ids`, which number the batch's texts from 1 and are 0 in padding.
         [replicas, rows, slots, ...]: `picks`, the position that each slot scores; its `labels`;
-            and `slot_examples`, which are 0 where a slot is empty.
+            and `slot_examples`, which are 0 where a slot is empty. For examples of several texts,
+            also the `slot_owners` and `slot_lengths` that `batch_losses.Texts` describes.
         [replicas]: `rows`, how many of a replica's rows are in use. They come first.
     """
     lengths = tf.cast(batch.input_ids.row_lengths(), tf.int32)
     scored = tf.cast(batch.positions.row_lengths(), tf.int32)
     rows = _first_fit(lengths, scored, layout) if layout.packing else tf.range(tf.size(lengths))
     starts = _offsets(rows, lengths)
+    used, in_pass = tf.reduce_max(rows) + 1, layout.replicas * layout.micro_batch_size
+    height = layout.max_rows if static else -(-used // in_pass) * layout.micro_batch_size
     # Row r goes to replica r % replicas, so that the replicas differ by at most one row.
-    lines = rows % layout.replicas * layout.max_rows + rows // layout.replicas
+    lines = rows % layout.replicas * height + rows // layout.replicas
 
     def spread(values: tf.Tensor, places: tf.Tensor, width: int) -> tf.Tensor:
         rest = values.shape[1:].as_list()
-        size = layout.replicas * layout.max_rows * width
+        size = layout.replicas * height * width
         flat = tf.scatter_nd(places[:, None], values, [size, *rest])
-        return tf.reshape(flat, [layout.replicas, layout.max_rows, width, *rest])
+        return tf.reshape(flat, [layout.replicas, height, width, *rest])
 
-    numbers = tf.range(tf.size(lengths)) + 1
+    numbers, of_texts = tf.range(tf.size(lengths)) + 1, {}
     if batch.texts is not None:
         example, nth = _owners(tf.cast(batch.texts, tf.int32))
-        numbers = example * layout.texts + nth + 1
+        numbers = tf.where(nth > 0, layout.batch_size + numbers - example - 1, example + 1)
+        of_texts = {"slot_owners": example + 1, "slot_lengths": lengths}
 
     owner, position = _owners(lengths)
     token_places = tf.gather(lines * layout.row_length + starts, owner) + position
@@ -66,8 +70,8 @@ def pack(batch: Batch, layout: Layout) -> dict[str, tf.Tensor]:
         "picks": tf.gather(starts, owner) + tf.cast(batch.positions.values, tf.int32),
         "labels": batch.labels,
         "slot_examples": tf.gather(numbers, owner),
+        **{name: tf.gather(x, owner) for name, x in of_texts.items()},
     }
-    used = tf.reduce_max(rows) + 1
     return {
         **{name: spread(x, token_places, layout.row_length) for name, x in tokens.items()},
         **{name: spread(x, slot_places, layout.slots) for name, x in slots.items()},

@@ -61,13 +61,13 @@ class Feed:
             return tf.data.Dataset.from_tensor_slices(tf.range(0, rows[0], size)).map(one)
 
         windows = serialized.batch(layout.batch_size).enumerate()
-        return self._packed(windows, seed=0).enumerate().flat_map(passes)
+        return self._packed(windows, seed=0, static=False).enumerate().flat_map(passes)
 
-    def _packed(self, numbered: tf.data.Dataset, seed: int) -> tf.data.Dataset:
+    def _packed(self, numbered: tf.data.Dataset, seed: int, static: bool = True) -> tf.data.Dataset:
         @_plain
         def convert(number: tf.Tensor, serialized: tf.Tensor) -> dict[str, tf.Tensor]:
             key = tf.stack([tf.constant(seed, tf.int64), number])
-            return pack(self.targets(parse(self.records, serialized), key), self.layout)
+            return pack(self.targets(parse(self.records, serialized), key), self.layout, static)
 
         # The tuner can miss the signal to stop, and closing an iterator then takes up to a minute.
         options = tf.data.Options()

@@ -38,8 +38,7 @@ class Layout:
     spill_rows: int = 0
     sharded: bool = False  # whether the replicas deal out the optimizer's state and gradient sums
     brief: bool = False  # whether the work is too little to repay compiling, where that is a choice
-    # The most texts in an example. Its nth has the number `example * texts + n`, counting from 1.
-    texts: int = 1
+    extra_texts: int = 0  # the most that an update has, beyond the first of each example
     may_hold: bool = True  # whether a pass can stay in memory while the replicas exchange outputs
     trimmed: bool = False  # whether each forward pass comes as arrays of a shape of its own
 
@@ -50,8 +49,12 @@ class Layout:
         return next((axis for axis, size in enumerate(shape) if size % self.replicas == 0), None)
 
     @property
+    def texts(self) -> int:
+        return self.batch_size + self.extra_texts
+
+    @property
     def unpacked_rows(self) -> int:
-        return math.ceil(self.batch_size * self.texts / self.replicas)
+        return math.ceil(self.texts / self.replicas)
 
     @property
     def stages(self) -> list[Stage]:

@@ -89,7 +89,7 @@ def _gathered(model: Architecture, layout: Layout, lanes: int) -> tuple[float, f
     """What a loss over the whole batch takes in all of an update, and while it is worked out."""
     loss = model.head.batch_loss
     assert loss is not None
-    table = layout.batch_size * layout.texts * round_up(model.head.outputs + MARKS, lanes)
+    table = layout.texts * round_up(model.head.outputs + MARKS, lanes)
     scores = loss.scores(layout.batch_size, layout.texts)
     packed = 4 * layout.max_rows * (layout.row_length + layout.slots)  # a batch may be very large
     return _FLOAT32 * (packed + table), _FLOAT32 * (3.5 * table + 3 * scores)

@@ -29,7 +29,8 @@ _EVEN_PASSES = (*range(1, 9), 10, 12, 16, 24, 32, 48, 64, 128, 256)
 _INFERENCE_PASS_TOKENS = 4096
 _CPU_INFERENCE_PASS_TOKENS = 1024  # larger buffers are mapped afresh each time, which is slower
 _BRIEF_STATES = 2**28  # tokens x width x layers, on which fused kernels win back their compiling
-_INFERENCE_WINDOW = 4096  # texts that are packed together
+_INFERENCE_WINDOW = 4096  # texts that are packed together, on average
+_LARGEST_WINDOW = 8 * _INFERENCE_WINDOW  # and if the examples with the most follow each other
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,7 +83,9 @@ class Planner:
     def for_inference(self) -> Layout:
         """A forward pass stores nothing, so a few thousand tokens fit wherever the weights do."""
         texts = sum(self.workload.lengths.values())
-        examples = math.ceil(min(_INFERENCE_WINDOW, texts) / max(self.workload.texts))
+        examples = math.ceil(min(_INFERENCE_WINDOW, texts) / self.workload.mean_texts)
+        while self.workload.most_texts(examples) > _LARGEST_WINDOW and examples > 1:
+            examples //= 2
         window = dataclasses.replace(self, batch_size=examples)
         base = min(window._shapes(), key=lambda shape: self._work(shape).flops)
         rows = self.mechanics.micro_batch_size
@@ -116,7 +119,7 @@ class Planner:
                     micro_batch_size=1,
                     precision=self.precision,
                     packing=self.mechanics.packing,
-                    texts=max(self.workload.texts),
+                    extra_texts=self.workload.room_for(self.batch_size) - self.batch_size,
                     may_hold=may_hold,
                 )
 
@@ -177,6 +180,7 @@ class Planner:
                 passes == 1 and layout.may_hold and self.model.head.batch_loss
             ):  # only a lone first pass can be held
                 helps = size < layout.unpacked_rows
+                small = small if small <= size else math.ceil(size / 4)  # for a rare, huge example
             else:
                 helps = not self.device.op_by_op and passes * size < conceivable and small < size
             if helps:

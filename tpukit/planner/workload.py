@@ -12,6 +12,7 @@ import numpy as np
 from tpukit.planner.layout import Layout
 
 _QUANTILES = np.array([statistics.NormalDist().inv_cdf((n + 0.5) / 128) for n in range(128)])
+_NEVER = 2.0**-64  # the odds of an update for which no room is kept
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -40,6 +41,23 @@ class Workload:
     def mean_texts(self) -> float:
         return float(np.average(list(self.texts), weights=list(self.texts.values())))
 
+    def most_texts(self, examples: int) -> int:
+        """In any so many examples: those of the largest ones."""
+        sizes, counts = np.array(sorted(self.texts.items(), reverse=True)).T
+        return int(np.resize(np.repeat(sizes, np.minimum(counts, examples)), examples).sum())
+
+    @functools.lru_cache(16)  # noqa: B019
+    def room_for(self, examples: int) -> int:
+        """The same for shuffled examples, of which the largest do not all meet in one update.
+
+        Chernoff's bound holds for draws without replacement too (Hoeffding 1963).
+        """
+        sizes, counts = np.array(list(self.texts.items())).T
+        tilts = np.geomspace(1e-5, 100, 64)
+        moments = np.logaddexp.reduce(tilts[:, None] * sizes + np.log(counts / counts.sum()), 1)
+        bound = np.min((examples * moments - math.log(_NEVER)) / tilts)
+        return min(math.ceil(bound), self.most_texts(examples))
+
     def cut_to(self, limit: int) -> "Workload":
         lengths: Counter[int] = Counter()
         for length, examples in self.lengths.items():
@@ -52,10 +70,20 @@ class Workload:
 
     def replica_rows(self, layout: Layout) -> np.ndarray:
         """The rows of the busiest replica, in equally likely updates from smallest to largest."""
-        texts = math.ceil(layout.batch_size * self.mean_texts)
-        if not layout.packing:
-            return np.ceil([texts / layout.replicas])
-        return np.ceil(self._spread(texts, layout.row_length, layout.slots) / layout.replicas)
+        rows = texts = self._texts_in(layout.batch_size)
+        if layout.packing:
+            usual = int(np.median(texts))
+            rows = self._spread(usual, layout.row_length, layout.slots) * (texts / usual)
+        return np.ceil(rows / layout.replicas)
+
+    @functools.lru_cache(16)  # noqa: B019
+    def _texts_in(self, examples: int) -> np.ndarray:
+        """The texts of equally likely updates, from the fewest to the most."""
+        sizes, counts = np.array(list(self.texts.items())).T
+        drawn = np.random.RandomState(0).multinomial(
+            examples, counts / counts.sum(), size=8 * len(_QUANTILES)
+        )
+        return np.sort(drawn @ sizes)[4::8].clip(1, self.room_for(examples))
 
     @functools.lru_cache(256)  # noqa: B019  (a plan asks the same question for every candidate)
     def _spread(self, batch_size: int, row_length: int, slots: int) -> np.ndarray:

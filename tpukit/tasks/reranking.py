@@ -20,10 +20,7 @@ from tpukit.tasks.base import Scored
 from tpukit.tasks.several_texts import MOST_TEXTS, Example, SeveralTexts, Text, as_batch, key, rows
 
 if TYPE_CHECKING:
-    import tensorflow as tf
-
-    from tpukit.data.packing import Batch
-    from tpukit.data.pipeline import Features, Targets
+    from tpukit.data.pipeline import Targets
 
 _SAMPLE = 100_000  # shuffled records, whose labels are looked at
 _NOTHING_TO_RANK = (
@@ -95,14 +92,7 @@ class Reranking(SeveralTexts):
         return f"{self.name}, by the {'listwise' if self.listwise else 'binary'} loss"
 
     def targets(self, manifest: Manifest) -> Targets:
-        import tensorflow as tf
-
-        def targets(features: Features, seed: tf.Tensor) -> Batch:
-            labels = features["labels"].values
-            marks = tf.stack([tf.ones_like(labels), labels], 1) if self.listwise else labels
-            return as_batch(features, marks)
-
-        return targets
+        return lambda features, seed: as_batch(features, features["labels"].values)
 
     def metrics(self, scored: Scored, manifest: Manifest) -> dict[str, Any]:
         """Each query ranks its own candidates, wherever they are in the data."""

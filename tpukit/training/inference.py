@@ -67,7 +67,7 @@ class Inference:
     ) -> Iterator[np.ndarray]:
         """Packing reorders the examples of a window, so each window is collected and sorted."""
         first = 0
-        window: list[tuple[np.ndarray, ...]] = []
+        window: list[list[np.ndarray]] = []
         for packed in self.passes:
             between_passes()
             with out_of_memory.explaining(self._too_large):
@@ -77,7 +77,7 @@ class Inference:
                 yield from self._in_order(window, first)
                 first, window = int(result["first"][0]), []
             used = result["slot_examples"] > 0
-            window.append((result["slot_examples"][used], result["outputs"][used]))
+            window.append([result[x][used] for x in ("slot_owners", "slot_examples", "outputs")])
         yield from self._in_order(window, first)
 
     def _too_large(self) -> str:
@@ -86,14 +86,12 @@ class Inference:
             f"{self.step.layout.micro_batch_size} rows. Give a smaller --micro_batch_size."
         )
 
-    def _in_order(self, window: list[tuple[np.ndarray, ...]], first: int) -> list[np.ndarray]:
-        examples, outputs = map(np.concatenate, zip(*window, strict=True))
+    def _in_order(self, window: list[list[np.ndarray]], first: int) -> list[np.ndarray]:
+        examples, texts, outputs = map(np.concatenate, zip(*window, strict=True))
         check_finite(outputs, self.records.name)
-        order = np.argsort(examples, kind="stable")
+        order = np.lexsort((texts, examples))
         size = min(self.step.layout.batch_size, self.records.examples - first)
-        ends = np.searchsorted(
-            examples[order], np.arange(1, size) * self.step.layout.texts, side="right"
-        )
+        ends = np.searchsorted(examples[order], np.arange(1, size), side="right")
         return np.split(outputs[order], ends)
 
 

@@ -4,11 +4,12 @@ Over all replicas, an objective's gradients add up to that of its total `loss`.
 """
 
 import functools
+import math
 
 from keras import ops
 
 from tpukit.engines.base import Sums
-from tpukit.models.heads.batch_losses import MARKS
+from tpukit.models.heads.batch_losses import Texts
 from tpukit.models.mode import Mode
 from tpukit.models.ops import Tensor, Tensors
 from tpukit.planner.layout import Stage
@@ -46,7 +47,7 @@ def gathered_loss(passes: Passes) -> Sums:
     table = builder.across(builder.compiled(lambda: _own_outputs(passes, held))())
 
     def program() -> Sums:
-        loss, examples, slopes = _loss_and_gradient(passes, table)
+        whole, slopes = _loss_and_gradient(passes, table)
 
         def one_pass(stage: Stage, index: Tensor) -> Sums:
             is_held = held is not None and stage == first
@@ -56,28 +57,31 @@ def gathered_loss(passes: Passes) -> Sums:
 
         sums, totals = passes.gradient_sums(one_pass)
         once = ops.cast(ops.equal(passes.place[-1], 0), "float32")  # for all the replicas
-        whole = {"loss": loss, "weight": examples, "examples": examples}
         return sums, {**totals, **{name: x * once for name, x in whole.items()}}
 
     return builder.compiled(program)()
 
 
 def _own_outputs(passes: Passes, held: Started | None) -> Tensor:
-    """A line for each text of the batch, by its number, with its output and then its marks.
+    """A line for each text of the batch, by its number, with all that `Texts` says of it.
 
     The lines of other replicas' texts are 0, and the first line takes the empty slots.
     """
-    layout, network = passes.layout, passes.network
-    lines, width = layout.batch_size * layout.texts + 1, network.architecture.head.outputs + MARKS
+    layout, network, lines = passes.layout, passes.network, passes.layout.texts + 1
+    widths = network.architecture.head.outputs, 1, 1, math.prod(passes.packed["labels"].shape[2:])
 
     def add(stage: Stage, index: Tensor, table: Tensor, found: Tensor | None = None) -> Tensor:
         rows, mode = passes.one(stage, index)
         found = forward(network, rows, mode)[0] if found is None else found
-        entries = ops.reshape(ops.concatenate([found, rows["labels"]], axis=-1), (-1, width))
+        parts = found, rows["slot_owners"], rows["slot_lengths"], rows["labels"]
+        columns = [
+            ops.reshape(ops.cast(x, "float32"), (-1, width))
+            for x, width in zip(parts, widths, strict=True)
+        ]
         numbers = ops.reshape(rows["slot_examples"], (-1,))
-        return table + ops.segment_sum(entries, numbers, num_segments=lines)
+        return table + ops.segment_sum(ops.concatenate(columns, 1), numbers, num_segments=lines)
 
-    table = ops.zeros((lines, width), "float32")
+    table = ops.zeros((lines, sum(widths)), "float32")
     if held:
         table = add(layout.stages[0], 0, table, held[0])
     for stage in layout.stages[bool(held) :]:
@@ -85,22 +89,27 @@ def _own_outputs(passes: Passes, held: Started | None) -> Tensor:
     return table
 
 
-def _loss_and_gradient(passes: Passes, table: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The summed loss, the number of examples, and the scaled gradient for each line's output."""
-    builder, layout, loss = (
-        passes.builder,
-        passes.layout,
-        passes.network.architecture.head.batch_loss,
-    )
+def _loss_and_gradient(passes: Passes, table: Tensor) -> tuple[Tensors, Tensor]:
+    """The batch's totals, and the scaled gradient of its loss for each line's output."""
+    builder, layout, head = passes.builder, passes.layout, passes.network.architecture.head
+    loss, width, labels = head.batch_loss, head.outputs, passes.packed["labels"]
     assert loss is not None
-    table = ops.reshape(table[1:], (layout.batch_size, layout.texts, -1))
-    outputs, marks = table[..., :-MARKS], table[..., -MARKS:]
+    texts = Texts(
+        examples=layout.batch_size,
+        outputs=table[1:, :width],
+        owners=ops.cast(table[1:, width], "int32"),
+        lengths=table[1:, width + 1],
+        labels=ops.cast(ops.reshape(table[1:, width + 2 :], (-1, *labels.shape[2:])), labels.dtype),
+    )
 
     def add(block: Tensor, sums: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-        value, gradient = builder.gradient(lambda x: loss(x, marks, block), outputs)
+        value, gradient = builder.gradient(
+            lambda x: loss(texts._replace(outputs=x), block), texts.outputs
+        )
         return sums[0] + value, sums[1] + gradient
 
-    start = ops.zeros((), "float32"), ops.zeros_like(outputs)
+    start = ops.zeros((), "float32"), ops.zeros_like(texts.outputs)
     total, gradient = builder.repeat(add, loss.blocks(layout.batch_size), start)
-    slopes = ops.pad(ops.reshape(gradient, (-1, outputs.shape[-1])), ((1, 0), (0, 0)))
-    return total, ops.sum(ops.cast(marks[:, 0, 0] > 0, "float32")), slopes * passes.scale
+    weight, examples = ops.sum(loss.weights(texts)), ops.sum(texts.present)
+    slopes = ops.pad(gradient, ((1, 0), (0, 0))) * passes.scale
+    return {"loss": total, "weight": weight, "examples": examples}, slopes

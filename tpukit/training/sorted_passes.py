@@ -13,7 +13,7 @@ import tensorflow as tf
 from tpukit.data import pipeline
 from tpukit.data.packing import pack
 
-_OF_SLOTS = ("picks", "labels", "slot_examples")
+_OF_SLOTS = ("picks", "labels", "slot_examples", "slot_owners", "slot_lengths")
 
 
 def by_length(lengths: Sequence[int], tokens: int) -> Iterator[list[int]]:
@@ -54,7 +54,7 @@ class SortedPasses:
         feed, seed = self.feed, tf.constant([0, window], tf.int64)
         with tf.device("CPU:0"):
             batch = feed.targets(pipeline.parse(feed.records, serialized), seed)
-            packed = pack(batch, dataclasses.replace(feed.layout, packing=False))
+            packed = pack(batch, dataclasses.replace(feed.layout, packing=False), static=False)
         texts = int(batch.input_ids.nrows())
         return {name: x.numpy()[0, :texts] for name, x in packed.items() if name != "rows"}
 

@@ -93,6 +93,7 @@ class InferenceStep(Step):
         return {
             "outputs": self.output(logits, rows),
             "slot_examples": rows["slot_examples"],
+            "slot_owners": rows.get("slot_owners", rows["slot_examples"]),
             "first": ops.reshape(packed["first"], (1,)),
             "totals": ops.stack([totals["loss"], totals["weight"]])[None],
         }
