@@ -135,6 +135,7 @@ class TestRefusals:
             ("--tpu_type=v3-32 --runtime_version=tpu-vm-tf-2-pod -- --backend=jax", "hold the"),
             ("-- --backend=tensorflow --shard_optimizer=true", "needs JAX"),
             ("-- --backend=torch", "--backend"),
+            ("-- --task=embedding --corpus_files=c.jsonl", "c.jsonl, which the VM will not have"),
             ("-- --validation_files=dev.csv", "dev.csv, which the VM will not have"),
             ("--name=My_VM", "lower-case"),
             ("--env=HF_TOKEN=s3cret", "only the name"),

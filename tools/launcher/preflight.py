@@ -10,6 +10,7 @@ from tpukit import storage
 from tpukit.config import Config
 from tpukit.data.readers import patterns_in
 from tpukit.errors import UsageError
+from tpukit.jobs.held_out import INPUT_FLAGS
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
@@ -70,8 +71,7 @@ def extras(config: Config) -> list[str]:
 
 
 def _data(config: Config) -> dict[str, str]:
-    names = ("train_files", "validation_files", "test_files")
-    return {name: config.options()[name] or "" for name in names}
+    return {name: config.options()[name] or "" for name in INPUT_FLAGS}
 
 
 def _inputs(config: Config) -> list[tuple[str, str]]:

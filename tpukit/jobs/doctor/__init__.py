@@ -1,5 +1,6 @@
 """`tpukit doctor`: checks each thing that a run depends on, and gives the fix for each failure."""
 
+import functools
 from collections.abc import Iterator
 
 from tpukit import storage
@@ -10,6 +11,7 @@ from tpukit.hub.layouts import read_spec
 from tpukit.hub.source import ModelSource
 from tpukit.jobs.doctor import computation, software
 from tpukit.jobs.doctor.finding import Finding, attempt
+from tpukit.jobs.held_out import INPUT_FLAGS
 
 
 def examine(config: Config) -> Iterator[Finding]:
@@ -17,9 +19,9 @@ def examine(config: Config) -> Iterator[Finding]:
     if model := config.model.model:
         source = ModelSource(model, config.model.revision, config.cache_dir)
         yield attempt("model", lambda: f"{model}: {read_spec(source, {}).layers} layers")
-    for flag in ("train_files", "validation_files", "test_files"):
+    for flag in INPUT_FLAGS:
         if files := config.options()[flag]:
-            yield attempt(flag, lambda files=files: _read(files))  # type: ignore[misc]
+            yield attempt(flag, functools.partial(_read, files))
     if folder := config.output.output_dir:
         yield attempt("output_dir", lambda: _write(folder))
 
