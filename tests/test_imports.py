@@ -19,6 +19,7 @@ MAY_IMPORT = {
     "tensorflow": (
         *("engines/tensorflow/*", "keras_fit/*", "callbacks/*", "devices/startup.py"),
         *("data/pipeline.py", "data/packing.py", "data/masking.py"),  # which build tf.data's graph
+        "training/sorted_passes.py",  # which runs that graph's ops by themselves
         *("hub/tensorflow_files.py", "jobs/export.py"),  # which read and write its files
     ),
     "jax": ("engines/jax/*", "keras_fit/*"),

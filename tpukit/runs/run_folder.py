@@ -34,9 +34,7 @@ class Identity:
 
     maths: Mapping[str, Any]  # by the name of the flag
     steps: int
-    ending: Mapping[
-        str, Any
-    ]  # what may change: a finished run then ends again, from its checkpoint
+    ending: Mapping[str, Any]  # if this changes, a finished run ends again, from its checkpoint
     studied: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # see `Task.study`
     noted: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # of the held-out data
 
@@ -153,12 +151,9 @@ class RunFolder:
         record = self._record
         if not record or not record["finished"] or self._was_displaced:
             return False
-        return (record["steps"], record["results"]["steps"]) == (
-            identity.steps,
-            resumed_step,
-        ) and record["ending"] | {
-            key: identity.ending[key] for key in ("test", "run_name")
-        } == identity.ending
+        is_over = record["steps"] == identity.steps and record["results"]["steps"] == resumed_step
+        scoring = {key: identity.ending[key] for key in ("test", "run_name")}
+        return is_over and record["ending"] | scoring == identity.ending
 
 
 def check_is_result(model: str) -> None:

@@ -38,8 +38,10 @@ class Checkpoint:
         with tempfile.TemporaryDirectory() as scratch:
             path = storage.local_copy(storage.join(self.folder, _STATE), scratch)
             arrays = safetensors.safe_open(path, framework="numpy")
-            for name in variables.keys() - set(arrays.keys()):
-                raise UsageError(f"{self.folder} lacks {name}: it was saved from another model.")
+            if missing := variables.keys() - set(arrays.keys()):
+                raise UsageError(
+                    f"{self.folder} lacks {min(missing)}: it was saved from another model."
+                )
             for name, variable in variables.items():
                 variable.assign(arrays.get_tensor(name))
 
