@@ -1,4 +1,5 @@
 import io
+from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -41,3 +42,10 @@ def test_a_damaged_file_is_named(read, write):
     for content in (b"", whole[:-10], whole[:4] + b"\xff" * 40 + whole[44:]):
         with pytest.raises(UsageError, match=r"a\.parquet is corrupt or cut off"):
             read(write("a.parquet", content))
+
+
+def test_a_databases_decimals_are_numbers(read, tmp_path):
+    table = pa.table({"text": ["a", "b"], "label": [Decimal("4.50"), Decimal("1.00")]})
+    pq.write_table(table, tmp_path / "a.parquet")
+    assert read(tmp_path / "a.parquet", form="number") == [("a", 4.5), ("b", 1.0)]
+    assert read(table.slice(1).to_pandas()) == [("b", 1)]

@@ -130,3 +130,8 @@ def test_a_file_is_unzipped_whatever_its_name_says(read, tmp_path):
     (tmp_path / "a.csv").write_bytes(gzip.compress(content))
     (tmp_path / "b.csv.gz").write_bytes(content)
     assert read(tmp_path) == [("one",)] * 2
+
+
+def test_a_comma_in_a_files_name_does_not_make_a_list(read, write):
+    path = write("Survey, May.csv", "text,label\ngood,1\n")
+    assert read(path) == read(path.replace(",", "?")) == [("good", "1")]

@@ -1,7 +1,8 @@
 """Streams examples from files, folders and Python objects, without TensorFlow.
 
 Each format is read as a `Table` of named columns. From there on everything is shared: `columns`
-chooses what to read, and `chunking` checks the values and cuts them into chunks.
+chooses what to read, by the names in `vocabulary`, and `chunking` checks the values and cuts them
+into chunks.
 """
 
 from tpukit.data.readers.patterns import patterns_in

@@ -13,7 +13,8 @@ import numpy as np
 from tpukit import storage
 from tpukit.data.chunk import Columns
 from tpukit.data.readers import streams
-from tpukit.data.readers.columns import listed, select
+from tpukit.data.readers.columns import select
+from tpukit.data.readers.header import listed
 from tpukit.data.readers.table import CHUNK_SIZE, Row, Table
 from tpukit.errors import UsageError
 

@@ -13,9 +13,9 @@ import numpy as np
 from tpukit.data.chunk import Chunk, Columns, Fault, Remark
 from tpukit.data.labels import by_value
 from tpukit.data.readers import annotations, label_sets, spans, values
-from tpukit.data.readers.columns import SPANS
 from tpukit.data.readers.numbers import Numbers
 from tpukit.data.readers.table import CHUNK_EXAMPLES, CHUNK_SIZE, Row, Table
+from tpukit.data.readers.vocabulary import SPANS
 from tpukit.models.spec import IGNORED
 
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from tpukit.data import characters
 from tpukit.data.chunk import Columns, Remark
 from tpukit.data.readers import grid, streams, text, word_rows
-from tpukit.data.readers.columns import count_names
 from tpukit.data.readers.table import Row, Table
+from tpukit.data.readers.vocabulary import count_names
 from tpukit.errors import UsageError
 
 _SCHEME_TAG = re.compile(r"[BIESLUM][-_]\S+|\S+[-_][BIESLUM]|O")

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from tpukit.data.chunk import Columns
 from tpukit.data.readers import streams
-from tpukit.data.readers.columns import is_numbered
 from tpukit.data.readers.table import Row, Table
+from tpukit.data.readers.vocabulary import is_numbered
 
 PREFIX = "__label__"
 _LABEL = re.compile(rf"(?<!\S){PREFIX}(\S+?),?(?!\S)\s*(?:, )?")  # A comma may follow it.

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from tpukit.data.chunk import Columns, Remark
 from tpukit.data.labels import MAX_CLASSES
-from tpukit.data.readers import columns
+from tpukit.data.readers import vocabulary
 from tpukit.data.readers.table import Row
 from tpukit.errors import UsageError
 
@@ -36,7 +36,7 @@ def find_header(head: Sequence[Line], asked: Columns) -> Layout | None:
     found, widest_above = [], 0
     for number, cells in head[:_MAX_TITLE_LINES]:
         names = _trimmed(cells)
-        familiar = columns.count_names(names, asked)
+        familiar = vocabulary.count_names(names, asked)
         # One familiar word may be a value, unless nothing above it could be a row.
         if familiar > 1 or (
             familiar == 1 and len(names) > widest_above and not _is_data(names, head, asked)
@@ -63,7 +63,7 @@ def by_shape(head: Sequence[Line], asked: Columns) -> Layout:
         return Layout([], 0, 0)
     number, cells = next(line for line in head if len(line[1]) == width)
     numbers = [str(position) for position in range(width)]
-    if columns.is_numbered(asked):
+    if vocabulary.is_numbered(asked):
         is_header = _trimmed(cells) in (numbers, ["", *numbers[:-1]])  # As pandas writes one.
         return Layout(numbers, number * is_header, width)
     return Layout(_trimmed(cells), number, width)
@@ -174,15 +174,15 @@ def _is_data(cells: list[str], head: Sequence[Line], asked: Columns) -> bool:
 
     It is also taken for data if most lines are narrower, as they are with the wrong delimiter.
     """
-    if columns.is_numbered(asked):
+    if vocabulary.is_numbered(asked):
         labels = (asked if asked.names else asked.remembered or asked).label_names
-        if any(columns.names_a_text(cells[int(at)]) for at in labels if int(at) < len(cells)):
+        if any(vocabulary.names_a_text(cells[int(at)]) for at in labels if int(at) < len(cells)):
             return True
     rows = [row for _, row in head if _trimmed(row) != cells and len(row) >= len(cells)]
     return len(rows) < (len(head) - 1) / 3 or any(
         cell and any(row[position].strip() == cell for row in rows)
         for position, cell in enumerate(cells)
-        if columns.is_numbered(asked) or columns.count_names([cell], asked)
+        if vocabulary.is_numbered(asked) or vocabulary.count_names([cell], asked)
     )
 
 

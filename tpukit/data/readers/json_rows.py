@@ -14,6 +14,7 @@ import regex
 
 from tpukit.data.chunk import Columns, Remark
 from tpukit.data.readers import annotations, columns, streams
+from tpukit.data.readers.header import listed
 from tpukit.data.readers.table import Row, Table
 from tpukit.errors import UsageError
 
@@ -74,8 +75,8 @@ def _refuse_if_read(
         if columns.select(place, names + late, asked) == chosen:
             return
     raise UsageError(
-        f"{place}: {columns.listed(late)} first appears here, and the objects before have "
-        f"{columns.listed(names)}. Name the keys to read with --text_columns and --label_column. "
+        f"{place}: {listed(late)} first appears here, and the objects before have "
+        f"{listed(names)}. Name the keys to read with --text_columns and --label_column. "
         f"To read only those before, pass {columns.as_flags(chosen)}."
     )
 

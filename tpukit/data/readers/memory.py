@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tpukit.data.readers.arrow import arrow_table
-from tpukit.data.readers.columns import listed
+from tpukit.data.readers.header import listed
 from tpukit.data.readers.table import CHUNK_EXAMPLES, Row, Table
 from tpukit.errors import UsageError
 

@@ -1,5 +1,6 @@
 """Splits the value of a flag such as --train_files."""
 
+import os
 import re
 
 from tpukit.data.readers import tfds
@@ -14,6 +15,8 @@ def patterns_in(files: str) -> list[str]:
 
 def named_patterns(files: str) -> list[tuple[str | None, str]]:
     """Each path or glob, after the name that stands before it in `input_ids=a.npy`."""
+    if "," in files and os.path.exists(os.path.expanduser(files)):  # "Survey, May.csv"
+        return [(None, files)]
     parts = [] if files.startswith(tfds.PREFIX) else map(str.strip, files.split(","))
     return [
         (match[1], match[2]) if (match := _NAMED_ARRAY.fullmatch(part)) else (None, part)

@@ -14,7 +14,8 @@ from tpukit.data.chunk import SEARCH_FORMS, Chunk, Columns
 from tpukit.data.ledger import Ledger
 from tpukit.data.readers import arrays, beir, formats, memory, records, text, tfds, word_rows
 from tpukit.data.readers.chunking import ChunkReader
-from tpukit.data.readers.columns import are_alike, ask_for_label, listed, select
+from tpukit.data.readers.columns import are_alike, ask_for_label, select
+from tpukit.data.readers.header import listed
 from tpukit.data.readers.patterns import named_patterns
 from tpukit.data.readers.table import Table
 from tpukit.errors import UsageError

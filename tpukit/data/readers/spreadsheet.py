@@ -11,7 +11,8 @@ from typing import Any
 from tpukit import storage
 from tpukit.data.chunk import Columns, Remark
 from tpukit.data.readers import grid, streams
-from tpukit.data.readers.columns import listed, select
+from tpukit.data.readers.columns import select
+from tpukit.data.readers.header import listed
 from tpukit.data.readers.numbers import Stored
 from tpukit.data.readers.table import Row, Table
 from tpukit.errors import UsageError

@@ -5,6 +5,7 @@ import json
 import math
 import re
 from collections.abc import Mapping, Sized
+from decimal import Decimal
 from itertools import repeat, zip_longest
 from typing import Any
 
@@ -141,11 +142,13 @@ def _start(value: Any) -> int:
 
 
 def listed(value: Any) -> Any:
-    """Makes a list of an array, a tuple or a list of strings that was printed into a cell."""
+    """Plain Python, with a list for an array, a tuple or strings that were printed into a cell."""
     if isinstance(value, str) and _PRINTED_STRINGS.fullmatch(value.strip()):
         return list(map(literal, re.findall(_QUOTED, value)))  # NumPy prints no commas.
     if isinstance(value, tuple | set | frozenset):
         return list(value) if isinstance(value, tuple) else sorted(value, key=str)
+    if isinstance(value, Decimal):  # as a database's numbers arrive
+        return int(value) if value.is_finite() and value == int(value) else float(value)
     return value.tolist() if hasattr(value, "tolist") else value
 
 
@@ -160,7 +163,7 @@ def literal(printed: str) -> Any:
 
 
 def unwrapped(value: Any) -> Any:
-    """Plain Python, with a list of one value as that value."""
+    """As `listed`, but a list of one value becomes that value."""
     while not isinstance(value, str):
         value = listed(value)
         if not isinstance(value, list) or len(value) != 1:
