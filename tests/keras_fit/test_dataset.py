@@ -103,5 +103,5 @@ def test_mistakes_are_named(files, tmp_path):
     with pytest.raises(UsageError, match="repeat=True"):
         tpukit.dataset(files, 4, skip=2)
     (tmp_path / "text").write_text("These are words, and not records.")
-    with pytest.raises(UsageError, match="text, record 1"):
+    with pytest.raises(UsageError, match="text is not TFRecords"):
         tpukit.dataset(tmp_path / "text", 4)

@@ -12,6 +12,7 @@ from tpukit.keras_fit.sources import Source
 
 _ORDERS = 4096
 _AHEAD = 4
+_plain = tf.autograph.experimental.do_not_convert  # converting would only slow the start
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,12 +21,12 @@ class Recipe:
 
     source: Source
     batch_size: int
-    shuffle: bool
     seed: int
-    repeat: bool
-    skip: int
-    drop_remainder: bool
     labels: tuple[str, ...]
+    shuffle: bool = False
+    repeat: bool = False
+    skip: int = 0
+    drop_remainder: bool = False
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -39,24 +40,64 @@ class Recipe:
         matched = survey.match(classes, listed=bool(self.labels))
         return survey.lookup_table(classes, "List every class in labels.", matched)
 
+    def suited_to(self, model: Any, method: str) -> "Recipe":
+        """The same input as `model`'s `fit`, `evaluate` or `predict` needs it."""
+        self.check_task(model, method)
+        recipe = self
+        if method != "fit":
+            recipe = Recipe(self.source.for_scoring(), self.batch_size, self.seed, self.labels)
+        if method == "predict":
+            recipe.check_order_is_known()
+        elif (classes := recipe.classes_for(model, method)) != recipe.classes:
+            recipe = dataclasses.replace(recipe, labels=classes)
+        return recipe
+
+    def classes_for(self, model: Any, method: str) -> tuple[str, ...]:
+        """The classes in `model`'s order. Raises if that is unknown, or is not the order given."""
+        if not self.source.survey:
+            return ()
+        given = bool(self.labels or self.source.survey.declared)
+        classes = class_names.agree(model, self.classes, given, trains=method == "fit")
+        if self.ids(classes) != self.ids(self.classes) and self.labels:
+            raise class_names.mismatch(classes, self.classes)
+        return classes
+
+    def check_task(self, model: Any, method: str) -> None:
+        """Scores from 1 to 5 that were taken for classes would train a regression on their ids."""
+        assumed = self.source.assumed_task
+        own = model.task if calls.is_a(model, "PretrainedModel") else assumed
+        if assumed and own != assumed and method != "predict":
+            raise UsageError(
+                f"The model is for {own}, and {self.source.name} was read for {assumed}. "
+                f"Say which is meant: tpukit.dataset(..., task={own!r})."
+            )
+
+    def check_order_is_known(self) -> None:
+        if misfit := self.source.misfit:
+            raise UsageError(
+                f"Answers for {self.source.name} would not line up with its input: {misfit}. "
+                "Give predict the tokenized texts, or use tpukit.predict on the original files."
+            )
+
     def build(self) -> tf.data.Dataset:
         source, within = self.source, self.skip * self.batch_size
         if self.repeat:
             # Whole epochs need not be read to be skipped.
             first, within = divmod(within, source.examples) if source.examples else (0, within)
             epoch = source.shuffled if self.shuffle else lambda _: source.stored
-            records = tf.data.Dataset.counter(first).flat_map(epoch).skip(within)
+            records = tf.data.Dataset.counter(first).flat_map(_plain(epoch)).skip(within)
         elif self.shuffle:
             orders = tf.data.Dataset.range(_ORDERS).shuffle(_ORDERS, self.seed)  # new each time
-            records = orders.take(1).flat_map(source.shuffled)
+            records = orders.take(1).flat_map(_plain(source.shuffled))
         else:
             records = source.in_order()
         if source.examples and not self.repeat:
             records = records.apply(tf.data.experimental.assert_cardinality(source.examples))
 
-        schema = dataclasses.replace(source.schema, classes=self.ids(self.classes))
-        batches = records.batch(self.batch_size, self.drop_remainder)
-        parsed = batches.map(schema.parse, _AHEAD, deterministic=True)
+        self.ids(self.classes)  # which refuses a label that they lack
+        parse = _plain(source.parser(self.classes, listed=bool(self.labels)))
+        batches = records.batch(self.batch_size, self.drop_remainder).enumerate(self.skip)
+        parsed = batches.map(parse, _AHEAD, deterministic=True)
         options = tf.data.Options()
         options.autotune.enabled = False  # the tuner can take a minute to stop, after each epoch
         sharding = options.experimental_distribute  # by batch, as hosts may outnumber the files
@@ -67,54 +108,48 @@ class Recipe:
 class Batches(tf.data.Dataset):
     """Its recipe's batches, except to a Keras model that was given it: that reads `suited_to`.
 
-    All of tf.data reaches a dataset through `_variant_tensor` and `element_spec`. So this works for
-    any model of either Keras line, and what `map` or `take` make of it is an ordinary dataset.
+    Keras has no hook that tells a dataset who reads it, and without that `predict` would answer in
+    a shuffled order. All of tf.data reaches a dataset through `_variant_tensor` and `element_spec`,
+    so those ask `calls`. What `map` or `take` make of this is an ordinary dataset.
     """
 
     def __init__(self, recipe: Recipe) -> None:
         self.recipe, self._own = recipe, recipe.build()
-        self._variants: dict[tuple, Batches] = {}
+        self._variants: dict[Recipe, Batches] = {}  # kept, since each counts its epochs
         super().__init__(self._own._variant_tensor)
 
     @property
     def classes(self) -> tuple[str, ...]:
-        """The names of a prepared folder's classes, in id order."""
+        """The names of the classes, in id order."""
         return self.recipe.classes
 
     def suited_to(self, model: Any, method: str) -> "Batches":
-        """The same records as `model`'s `fit`, `evaluate` or `predict` needs them."""
-        recipe = self.recipe
-        wanted: dict[str, Any] = {}
-        if method == "predict":
-            self.check_order_is_known()
-        elif (classes := self.classes_for(model, method)) != self.classes:
-            wanted.update(labels=classes)
-        if method != "fit":
-            wanted.update(shuffle=False, repeat=False, skip=0, drop_remainder=False)
-        changes = {name: value for name, value in wanted.items() if value != getattr(recipe, name)}
-        key = tuple(changes.items())
-        if changes and key not in self._variants:  # kept, since it counts the epochs
-            self._variants[key] = Batches(dataclasses.replace(recipe, **changes))
-        return self._variants.get(key, self)
+        recipe = self.recipe.suited_to(model, method)
+        if recipe != self.recipe and recipe not in self._variants:
+            self._variants[recipe] = Batches(recipe)
+        return self._variants.get(recipe, self)
 
-    def classes_for(self, model: Any, method: str) -> tuple[str, ...]:
-        """The classes in `model`'s order. Raises if that is unknown, or is not the order given."""
-        recipe = self.recipe
-        if not recipe.source.survey:
-            return ()
-        given = bool(recipe.labels or recipe.source.survey.declared)
-        classes = class_names.agree(model, self.classes, given, trains=method == "fit")
-        if recipe.ids(classes) != recipe.ids(self.classes) and recipe.labels:
-            raise class_names.mismatch(classes, self.classes)
-        return classes
-
-    def check_order_is_known(self) -> None:
-        source = self.recipe.source
-        if source.misfit:
+    def check_derived(self, model: Any, method: str) -> None:
+        """A dataset that was made from this one cannot be made again to suit `model`."""
+        recipe, examples = self.recipe, self.recipe.source.examples
+        recipe.check_task(model, method)
+        drops = recipe.drop_remainder and (examples is None or examples % recipe.batch_size)
+        faults = {
+            "shuffle=False": recipe.shuffle and method == "predict",
+            "repeat=False": recipe.repeat,
+            "drop_remainder=False": drops and not recipe.repeat,
+        }
+        if method != "fit" and (remedies := [remedy for remedy, found in faults.items() if found]):
             raise UsageError(
-                f"Answers for {source.name} would not line up with its input: {source.misfit}. "
-                "Give predict the tokenized texts, or use tpukit.predict on the original files."
+                f"{method} must take each example once and in order, and this dataset was made "
+                f"from a tpukit.dataset for training. Give that {' and '.join(remedies)}."
             )
+        if method == "predict":
+            recipe.check_order_is_known()
+        elif len(self.classes) <= len(model.labels):  # or a `map` has merged some, under its ids
+            classes = recipe.classes_for(model, method)
+            if recipe.ids(classes) != recipe.ids(self.classes):
+                raise class_names.mismatch(classes, self.classes)
 
     @property
     def element_spec(self) -> Any:

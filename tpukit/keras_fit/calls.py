@@ -34,7 +34,9 @@ def reader_of(data: Any) -> tuple[Any, str] | None:
     """The model that was given `data`, and the name of the method that it is for."""
     for call in running("Model", "fit", "evaluate", "predict"):
         arguments = call.f_locals
-        if arguments.get("x") is data:
+        # On JAX, `predict` reuses the name `x` once it has made its iterator.
+        adapter = getattr(arguments.get("epoch_iterator"), "data_adapter", None)
+        if arguments.get("x") is data or getattr(adapter, "_dataset", None) is data:
             return arguments["self"], call.f_code.co_name
         if arguments.get("validation_data") is data:
             return arguments["self"], "evaluate"
