@@ -168,6 +168,21 @@ def check_failed_resume_leaves_no_trace(keras, folder):
         checkpoint.on_train_end()
 
 
+def check_real_tokens(keras, steps_per_execution=1):
+    """Of two fits in a row, the second with micro-batches. Any two examples have 5 real tokens."""
+    mask = np.tile(np.array([[1, 0, 0, 0], [1, 1, 1, 1]], "float32"), (11, 1))
+    with cases.replicas(2).scope():
+        inputs = {"attention_mask": keras.Input([4], name="attention_mask")}
+        model = keras.Model(inputs, keras.layers.Dense(4)(inputs["attention_mask"]))
+        model.compile("sgd", "mse", steps_per_execution=steps_per_execution)
+    for change in (lambda: None, lambda: tpukit.accumulate(model, 1)):
+        change()
+        callbacks = [tpukit.callbacks.Throughput(sequence_length=4)]
+        logs = model.fit({"attention_mask": mask}, mask, 4, 2, 0, callbacks, shuffle=False).history
+        lengths = np.divide(logs["tokens_per_second"], logs["examples_per_second"])
+        assert lengths.tolist() == pytest.approx([2.5, 2.5])
+
+
 def check_logs(keras, folder, monkeypatch):
     """On a clock by which a step takes a second, the first a minute, and validation an hour."""
     now = [0.0]

@@ -14,28 +14,39 @@ from tests import tiny
 from tests.callbacks import runs
 from tests.keras_fit.records import numbered, write_records
 from tpukit import storage
-from tpukit.callbacks import Checkpoint, SavePretrained, Throughput, state
+from tpukit.callbacks import Checkpoint, SavePretrained, Throughput
+from tpukit.callbacks.checkpoint import variables_of
 from tpukit.errors import BusyError, StorageError, UsageError
 from tpukit.hub import export
+from tpukit.keras_fit.lines import line_of
 from tpukit.planner import speed
 from tpukit.runs.store import CheckpointStore
 
 pytestmark = pytest.mark.filterwarnings("ignore:`shuffle=True`")
 
 
+@pytest.mark.both_engines
 def test_a_run_stopped_by_sigterm_resumes_from_a_bucket_to_the_same_weights(bucket):
     runs.check_resume_is_exact(keras, bucket.url, dropout=0.3)
 
 
+@pytest.mark.both_engines
+@pytest.mark.slow_on_jax
 def test_sigterm_in_an_epochs_last_step_lets_that_epochs_callbacks_run(tmp_path):
     runs.check_resume_is_exact(keras, tmp_path, dropout=0.0, stop=5)
 
 
-@pytest.mark.parametrize("name", runs.PLAIN)
+@pytest.mark.both_engines
+@pytest.mark.parametrize(
+    "name",
+    [x if "the end" in x else pytest.param(x, marks=pytest.mark.slow_on_jax) for x in runs.PLAIN],
+)
 def test_plain_data_resumes_exactly_and_callbacks_hear_each_step_once(tmp_path, name):
     runs.check_plain_data_resumes(keras, tmp_path, name, replicas=1 + (name == "repeated"))
 
 
+@pytest.mark.both_engines
+@pytest.mark.slow_on_jax
 def test_another_run_is_refused(tmp_path):
     runs.check_another_run_is_refused(keras, tmp_path)
 
@@ -73,13 +84,15 @@ def stop_after(steps):
 
 
 @pytest.mark.parametrize("skips", [False, True])
+@pytest.mark.both_engines
+@pytest.mark.slow_on_jax
 def test_a_checkpoint_of_0_1_0_resumes(tmp_path, skips):
     def fit(*callbacks, skip=0):
         model, data = runs.regressor(keras), runs.batches().repeat().skip(skip)
         model.fit(data, epochs=2, steps_per_epoch=5, verbose=0, callbacks=list(callbacks))
         return model
 
-    variables = state.variables(fit(stop_after(8)))
+    variables = variables_of(line_of(fit(stop_after(8))))
     store = CheckpointStore(str(tmp_path), 2)
     store.save(8, variables, {"epoch": 1, "batch": 3, "variables": len(variables)}, keep=None)
     store.wait()
@@ -101,6 +114,8 @@ def test_a_pretrained_models_variables_are_in_the_order_that_checkpoints_rely_on
     ]
 
 
+@pytest.mark.both_engines
+@pytest.mark.slow_on_jax
 def test_a_run_that_a_callback_cut_short_goes_on_within_its_epoch(tmp_path):
     def fit(*callbacks):
         model, data = runs.regressor(keras), runs.batches()
@@ -114,14 +129,38 @@ def test_a_run_that_a_callback_cut_short_goes_on_within_its_epoch(tmp_path):
     np.testing.assert_array_equal(fit(checkpoint), fit())
 
 
+@pytest.mark.both_engines
+@pytest.mark.slow_on_jax
 def test_a_resumed_fit_that_fails_leaves_the_model_as_it_was(tmp_path):
     runs.check_failed_resume_leaves_no_trace(keras, tmp_path)
 
 
+@pytest.mark.both_engines
 def test_throughput_memory_and_results(tmp_path, monkeypatch):
     runs.check_logs(keras, tmp_path, monkeypatch)
 
 
+@pytest.mark.both_engines
+@pytest.mark.parametrize("steps_per_execution", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_throughput_counts_real_tokens(steps_per_execution):
+    runs.check_real_tokens(keras, steps_per_execution)
+
+
+@pytest.mark.both_engines
+@pytest.mark.slow_on_jax
+def test_a_finite_dataset_that_skips_is_read_to_its_end(tmp_path):
+    def fit(*callbacks, skip=0):
+        model, data = runs.regressor(keras), runs.batches().repeat(2).skip(skip)
+        model.fit(data, epochs=2, steps_per_epoch=7, verbose=0, callbacks=list(callbacks))
+        return model.optimizer.iterations.numpy()
+
+    fit(Checkpoint(tmp_path), stop_after(10))
+    checkpoint = Checkpoint(tmp_path)
+    assert fit(checkpoint, skip=checkpoint.step) == 14
+
+
+@pytest.mark.both_engines
+@pytest.mark.slow_on_jax
 def test_save_steps_and_a_finished_run(tmp_path):
     def fit(model):
         callbacks = [Checkpoint(tmp_path, save_steps=3, save_total_limit=9)]
@@ -239,6 +278,8 @@ def test_save_pretrained_fails_before_the_first_step(tmp_path):
     assert model.optimizer.iterations.numpy() == 0
 
 
+@pytest.mark.both_engines
+@pytest.mark.slow_on_jax
 def test_a_rate_set_between_two_fits_is_kept(tmp_path):
     model = keras.Sequential([keras.Input([1]), keras.layers.Dense(1)])
     model.compile(keras.optimizers.SGD(0.1), "mse", run_eagerly=True)

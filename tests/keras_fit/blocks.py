@@ -7,6 +7,27 @@ import tpukit
 from tests.keras_fit import cases
 
 
+def encoder(keras, depth):
+    """Keras 3's layers, with dropout and a mask."""
+
+    class Block(keras.layers.Layer):
+        def __init__(self):
+            super().__init__()
+            self.attention = keras.layers.MultiHeadAttention(4, 4, dropout=0.3, seed=1)
+            self.dense = keras.layers.Dense(16, "tanh")
+            self.dropout = keras.layers.Dropout(0.3, seed=2)
+            self.supports_masking = True
+
+        def call(self, x, training=None):
+            return x + self.dropout(self.dense(self.attention(x, x)), training=training)
+
+    words = keras.layers.Embedding(cases.WORDS, 16, mask_zero=True)
+    model = keras.Sequential([words, *(Block() for _ in range(depth))])
+    model(cases.IDS)
+    cases.set_weights(model)
+    return model
+
+
 def scalers(keras):
     """Output = input * masks * scales, so the output tells what each gradient must be."""
 

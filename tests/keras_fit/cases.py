@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import keras as keras3
 import numpy as np
 import tensorflow as tf
 
@@ -24,8 +25,18 @@ SOME_TAGS = np.where(REAL & (_random.random(REAL.shape) < 0.6), TAGS, -100).asty
 SOME_TAGS[2:8] = -100  # whole micro-batches without a label
 
 
-@functools.cache
+ON_JAX = keras3.backend.backend() == "jax"
+
+
 def replicas(number):
+    if not ON_JAX:
+        return _strategy(number)
+    keras3.distribution.set_distribution(None)
+    return tpukit.connect(f"cpu:{number}") if number > 1 else _strategy(1)
+
+
+@functools.cache
+def _strategy(number):
     if number == 1:
         return tf.distribute.get_strategy()
     devices = [f"CPU:{index}" for index in range(number)]

@@ -1,5 +1,6 @@
 """Writes TFRecords as other people's scripts do."""
 
+import keras as keras3
 import pytest
 import tensorflow as tf
 
@@ -37,7 +38,7 @@ def check_any_model_reads_in_order(keras, folder):
             self.scale = self.add_weight(name="scale", shape=(), initializer="ones")
 
         def call(self, features):
-            return self.scale * tf.cast(features["input_ids"][:, :1], tf.float32)
+            return self.scale * keras3.ops.cast(features["input_ids"][:, :1], "float32")
 
     def data():
         return tpukit.dataset(

@@ -44,6 +44,7 @@ def test_being_too_late_for_the_tpu_is_said(monkeypatch):
     assert "TF_PLUGGABLE_DEVICE_LIBRARY_PATH" not in os.environ
 
 
+@pytest.mark.both_engines
 def test_the_dtype_policy_is_set_only_when_asked():
     assert tpukit.connect("cpu:8").num_replicas_in_sync == 8
     assert keras.mixed_precision.global_policy().name == "float32"

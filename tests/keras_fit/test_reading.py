@@ -92,6 +92,8 @@ def test_a_script_may_merge_classes_or_score_two_with_one_logit(folders, load):
     assert np.isfinite(one_logit.evaluate(tpukit.dataset(folders / "test", 8), verbose=0))
 
 
+@pytest.mark.both_engines
+@pytest.mark.slow_on_jax
 def test_any_other_model_keeps_the_ids_that_it_was_fitted_to(folders):
     def constant():
         """Always says that the last class is the likeliest, and the first the least likely."""
@@ -169,6 +171,7 @@ def test_what_was_made_from_a_dataset_for_training_is_refused(load, tmp_path):
     assert len(model.predict(derived(shuffle=False), verbose=0)) == 6
 
 
+@pytest.mark.both_engines
 def test_any_model_evaluates_and_predicts_each_example_once_in_order(tmp_path):
     check_any_model_reads_in_order(keras, tmp_path)
 

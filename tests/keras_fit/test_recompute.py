@@ -11,7 +11,10 @@ from tools.bench.xla_memory import buffer_bytes
 from tpukit.engines.tensorflow.recompute import recomputed
 from tpukit.errors import UsageError
 
-pytestmark = pytest.mark.optimised  # which could merge the second run with the first
+pytestmark = [
+    pytest.mark.optimised,  # which could merge the second run with the first
+    pytest.mark.filterwarnings("ignore:`shuffle=True`"),
+]
 
 MODES = {
     "eager": lambda function: function,
@@ -20,23 +23,7 @@ MODES = {
 }
 
 
-class Block(keras.layers.Layer):
-    def __init__(self):
-        super().__init__()
-        self.attention = keras.layers.MultiHeadAttention(4, 4, dropout=0.3, seed=1)
-        self.dense, self.dropout = keras.layers.Dense(16, "tanh"), keras.layers.Dropout(0.3, seed=2)
-        self.supports_masking = True
-
-    def call(self, x, training=None):
-        return x + self.dropout(self.dense(self.attention(x, x)), training=training)
-
-
-def encoder(depth):
-    words = keras.layers.Embedding(cases.WORDS, 16, mask_zero=True)
-    model = keras.Sequential([words, *(Block() for _ in range(depth))])
-    model(cases.IDS)
-    cases.set_weights(model)
-    return model
+encoder = functools.partial(blocks.encoder, keras)
 
 
 def gradients(model, ids):
@@ -50,7 +37,7 @@ def test_the_second_run_drops_what_the_first_did(mode):
     blocks.check_masks_repeat(keras, MODES[mode])
 
 
-@pytest.mark.parametrize("policy", ["full", "attention"])
+@pytest.mark.parametrize("policy", [pytest.param("full", marks=pytest.mark.slow), "attention"])
 def test_gradients_equal_the_plain_ones_with_dropout_and_masks(policy):
     expected = MODES["graph"](gradients)(encoder(2), cases.IDS)
     found = MODES["graph"](gradients)(tpukit.recompute(encoder(2), policy), cases.IDS)
@@ -68,6 +55,34 @@ def test_it_saves_memory_and_none_undoes_it():
     assert needed("full") < needed("none") / 2
 
 
+@pytest.mark.both_engines
+@pytest.mark.parametrize("policy", ["full", pytest.param("attention", marks=pytest.mark.slow)])
+def test_fit_makes_the_plain_updates_with_dropout_and_masks(policy):
+    def build(keras):
+        model = encoder(2)
+        model.compile(keras.optimizers.SGD(0.1), cases.entropy(keras))
+        return model
+
+    case = cases.Case(build, (cases.IDS, cases.TAGS), static=True)
+    case.check(keras, 1, lambda model: tpukit.recompute(model, policy))
+
+
+@pytest.mark.both_engines
+@pytest.mark.slow
+def test_a_loss_that_is_added_within_a_block_counts_once():
+    def build(keras):
+        inner = cases.convnet(keras, regularised=True)
+        model = keras.Sequential([keras.Input(cases.IMAGES.shape[1:]), inner])
+        model.compile(keras.optimizers.SGD(0.1), cases.entropy(keras))
+        return model
+
+    def change(model):
+        tpukit.recompute(tpukit.accumulate(model, 2), layers=model.layers)
+
+    cases.Case(build, (cases.IMAGES, cases.CLASS), static=True).check(keras, 2, change)
+
+
+@pytest.mark.both_engines
 def test_moving_statistics_take_each_batch_once():
     blocks.check_statistics_move_once(keras)
 

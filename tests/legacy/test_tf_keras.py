@@ -101,6 +101,10 @@ def test_throughput_memory_and_results(tmp_path, monkeypatch):
     runs.check_logs(keras, tmp_path, monkeypatch)
 
 
+def test_throughput_counts_real_tokens():
+    runs.check_real_tokens(keras)
+
+
 def test_connect_sets_the_policy_of_tf_keras():
     try:
         tpukit.connect("cpu", precision="bfloat16")

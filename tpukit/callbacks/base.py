@@ -9,8 +9,10 @@ from typing import Any
 import keras
 
 from tpukit import storage
-from tpukit.devices import backends
+from tpukit.engines.base import Engine
 from tpukit.keras_fit import calls
+from tpukit.keras_fit.legacy.callback import TfKerasHooks
+from tpukit.keras_fit.lines import Line, line_of
 from tpukit.models.network import Network
 
 Logs = dict[str, Any] | None
@@ -18,37 +20,23 @@ Logs = dict[str, Any] | None
 _HELD: dict[contextlib.ExitStack, FrameType] = {}  # what callbacks hold, and for which run
 
 
-class Callback(keras.callbacks.Callback):
-    _supports_tf_logs = True  # or tf_keras would wait for the device after every step
-
-    def set_model(self, model: Any) -> None:
-        if not isinstance(model, Network):
-            backends.require_tensorflow(f"Under model.fit, {type(self).__name__}")
-        super().set_model(model)
-
-    @property
-    def is_chief(self) -> bool:
-        """Whether this is the one process that writes."""
-        if self.in_trainer:
-            return self.model.engine.is_chief
-        return self.model.distribute_strategy.extended.should_checkpoint
+class Callback(TfKerasHooks, keras.callbacks.Callback):
+    """On JAX, reading `self.model` in the middle of an epoch writes the state back to its
+    variables. That takes time, so a hook that runs after every step reads `self._model`.
+    """
 
     @property
     def in_trainer(self) -> bool:
         """Whether `tpukit.train` is calling, and not `fit`."""
-        return isinstance(self.model, Network)
+        return isinstance(self._model, Network)
 
-    def _overrides(self, hook: str) -> bool:
-        return getattr(type(self), hook) is not getattr(keras.callbacks.Callback, hook)
+    @property
+    def line(self) -> Line:
+        return line_of(self.model)
 
-    def _implements_train_batch_hooks(self) -> bool:
-        return self._overrides("on_train_batch_end")
-
-    def _implements_test_batch_hooks(self) -> bool:
-        return self._overrides("on_test_batch_end")
-
-    def _implements_predict_batch_hooks(self) -> bool:
-        return False
+    @property
+    def devices(self) -> Engine | Line:
+        return self.model.engine if self.in_trainer else self.line
 
 
 class Saver(Callback):
@@ -71,7 +59,7 @@ class Saver(Callback):
             _HELD[self._held] = call.f_back or call
             self._held.callback(_HELD.pop, self._held, None)
         storage.check_writable(self.folder)
-        if self.is_chief:
+        if self.devices.is_chief:
             self._held.enter_context(storage.sole_writer(self.folder))
 
     def on_train_end(self, logs: Logs = None) -> None:

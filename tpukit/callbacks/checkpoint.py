@@ -6,11 +6,15 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tpukit.callbacks import identity, position, state
+from keras import ops
+
+from tpukit.callbacks import identity
 from tpukit.callbacks.base import Logs, Saver
+from tpukit.callbacks.position import Position
 from tpukit.console import count, say
 from tpukit.errors import UsageError
 from tpukit.keras_fit import calls
+from tpukit.keras_fit.lines.base import Fit, Line
 from tpukit.runs import store
 from tpukit.training.loop import SAVE_SECONDS
 from tpukit.training.signals import StopRequest
@@ -83,7 +87,7 @@ class Checkpoint(Saver):
         self._check_stop()
         self._store.raise_if_failed()
         if not self._epoch_is_over:  # the end of an epoch has its own save
-            self._cut_short = bool(self.model.stop_training)
+            self._cut_short = bool(self._model.stop_training)
             if is_due or self._cut_short:
                 self._save()
 
@@ -106,20 +110,20 @@ class Checkpoint(Saver):
     def _epoch_is_over(self) -> bool:
         return self._batch >= (self.params.get("steps") or float("inf"))
 
-    def _begin(self, fit: Mapping[str, Any]) -> None:
+    def _begin(self, fit: Fit) -> None:
         self._step = self._batch = self._epoch = 0
         self._run = identity.of_run(fit, self.params.get("steps"))
         self._skipped = identity.skipped(fit["x"])  # by the data at step 0
         if latest := next(self._store.intact(), None):
             self._resume(latest, fit)
-        if self.is_chief:
+        if self.devices.is_chief:
             self._store.discard_after(self._step)
         self._saved_step, self._saved_at = self._step, time.monotonic()
 
-    def _resume(self, latest: store.Checkpoint, fit: Mapping[str, Any]) -> None:
+    def _resume(self, latest: store.Checkpoint, fit: Fit) -> None:
         if not self.model.built:
             raise UsageError(f"To resume from {self.folder}, build the model before calling fit.")
-        variables, notes = state.variables(self.model), latest.notes
+        variables, notes = variables_of(self.line), latest.notes
         if len(variables) != notes.get("variables"):
             raise UsageError(f"{latest.folder} was saved from another model or optimizer.")
         self._step, self._epoch, self._batch = latest.step, notes["epoch"], notes["batch"]
@@ -134,12 +138,14 @@ class Checkpoint(Saver):
         elif live_step == optimizer.iterations.numpy() and live_rate != _rate(optimizer):
             optimizer.learning_rate = live_rate  # the script has set it between two calls of fit
         self._run = {**saved, **self._run}
-        self._held.enter_context(position.start_at(fit, self._epoch, self._batch, replay))
+        if planned_for := notes.get("planned_for"):  # dropout's draws follow from the plan
+            self.model.planned_for = planned_for
         say(f"Resuming from step {latest.step:,}, in {self.folder}.")
         if replay:
             say("Reading the data up to that step.")
+        self._held.enter_context(Position(self.line, fit, self._epoch, self._batch, replay))
 
-    def _check_same_run(self, saved: Mapping[str, Any], fit: Mapping[str, Any]) -> None:
+    def _check_same_run(self, saved: Mapping[str, Any], fit: Fit) -> None:
         if not fit["initial_epoch"] <= self._epoch <= fit["epochs"] - (self._batch > 0):
             raise UsageError(
                 f"The run in {self.folder} has finished {count(self._epoch, 'epoch')}, which does "
@@ -151,7 +157,7 @@ class Checkpoint(Saver):
                 "to go on from that run all the same, pass allow_changes=True."
             )
 
-    def _data_skips(self, notes: Mapping[str, Any], fit: Mapping[str, Any]) -> bool:
+    def _data_skips(self, notes: Mapping[str, Any], fit: Fit) -> bool:
         """Whether the script has moved its data on to the saved step."""
         if (now := self._skipped) is None:  # arrays cannot, and a generator does not show it
             return self._step_was_read and isinstance(fit["x"], Iterator)
@@ -164,11 +170,12 @@ class Checkpoint(Saver):
         return now != self._skipped
 
     def _save(self) -> None:
-        variables = state.variables(self.model)
+        variables = variables_of(self.line)
         epoch, batch = (self._epoch + 1, 0) if self._epoch_is_over else (self._epoch, self._batch)
-        if self.is_chief:
+        if self.devices.is_chief:
             notes = {"epoch": epoch, "batch": batch, "variables": len(variables)}
             about = {"run": self._run, "skipped": self._skipped}
+            about["planned_for"] = getattr(self.model, "planned_for", None)
             self._store.save(self._step, variables, notes | about, keep=None)
         self._saved_step, self._saved_at = self._step, time.monotonic()
 
@@ -188,7 +195,17 @@ class Checkpoint(Saver):
         raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
 
 
+def variables_of(line: Line) -> dict[str, Any]:
+    """Named by position and shape: Keras's own names change from one process to the next."""
+    groups = {"model": line.model.variables, "optimizer": line.optimizer_variables()}
+    return {
+        f"{group}/{index}/{'x'.join(map(str, variable.shape))}": variable
+        for group, members in groups.items()
+        for index, variable in enumerate(members)
+    }
+
+
 def _rate(optimizer: Any) -> float | None:
     """None for a schedule, where a legacy optimizer gives that in place of its value."""
     rate = optimizer.learning_rate
-    return None if callable(rate) else float(rate.numpy())
+    return None if callable(rate) else float(ops.convert_to_numpy(rate))

@@ -20,6 +20,6 @@ class EvalResults(Callback):
         storage.check_writable(self.folder)
 
     def on_test_end(self, logs: Logs = None) -> None:
-        if self.is_chief:
+        if self.devices.is_chief:
             scores = {name: np.asarray(score).tolist() for name, score in (logs or {}).items()}
             write_scores(self.folder, self.run_name, scores)

@@ -12,6 +12,7 @@ import tensorflow as tf
 from tpukit.data.manifest import digest
 from tpukit.keras_fit.batches import Batches, lineage
 from tpukit.keras_fit.calls import is_a
+from tpukit.keras_fit.lines.base import Fit
 
 RATE = "the optimizer's learning_rate"
 _INCIDENTAL = ("name", "dtype", "jit_compile")
@@ -22,8 +23,8 @@ _OF_DIGESTS = {
 }
 
 
-def of_run(fit: Mapping[str, Any], steps: int | None) -> dict[str, Any]:
-    """By the words for each part. `fit` holds the local variables of Keras's `fit`.
+def of_run(fit: Fit, steps: int | None) -> dict[str, Any]:
+    """By the words for each part.
 
     Left out are the number of epochs, since a run may be made longer, the devices, and whatever
     differs between two runs of one script: names, and weights that were drawn at random.
@@ -107,7 +108,7 @@ def _batch_sizes(data: Any) -> int | list[int] | None:
     return found[0] if len(found) == 1 else found or None
 
 
-def _data(fit: Mapping[str, Any]) -> Iterator[Any]:
+def _data(fit: Fit) -> Iterator[Any]:
     """What can be told without reading a batch, which would move a shuffle on."""
     arrays = tf.nest.flatten([fit["x"], fit["y"], fit["sample_weight"]])
     for dataset in lineage(fit["x"]):
@@ -117,7 +118,7 @@ def _data(fit: Mapping[str, Any]) -> Iterator[Any]:
             yield recipe.source.fingerprint(), recipe.classes, recipe.shuffle and [recipe.seed]
     for array in arrays:
         is_plain_tensor = isinstance(array, tf.Tensor) and array.dtype.is_numpy_compatible
-        if is_plain_tensor or is_a(array, "ndarray", "DataFrame", "Series"):
+        if is_plain_tensor or is_a(array, "ndarray", "ArrayImpl", "DataFrame", "Series"):
             yield _checksum(np.asarray(array))
 
 

@@ -5,7 +5,6 @@ import sys
 
 from tpukit.callbacks.base import Callback, Logs
 from tpukit.devices.table import GIB
-from tpukit.engines.tensorflow import engine
 
 
 class Memory(Callback):
@@ -19,5 +18,5 @@ class Memory(Callback):
             return
         unit = 1 if sys.platform == "darwin" else 1024
         logs["host_peak_gib"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / GIB
-        if peak := (self.model.engine if self.in_trainer else engine).peak_bytes():
+        if peak := self.devices.peak_bytes():
             logs["device_peak_gib"] = peak / GIB

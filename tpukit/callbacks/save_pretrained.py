@@ -6,7 +6,7 @@ from typing import Any
 from tpukit.callbacks.base import Logs, Saver
 from tpukit.errors import UsageError
 from tpukit.hub import export
-from tpukit.keras_fit.keras_model import PretrainedModel
+from tpukit.keras_fit.calls import is_a
 
 
 class SavePretrained(Saver):
@@ -38,9 +38,9 @@ class SavePretrained(Saver):
             self._save()
 
     def _save(self) -> None:
-        if not self.is_chief:
+        if not self.devices.is_chief:
             return
-        if self.in_trainer or isinstance(self.model, PretrainedModel):
+        if self.in_trainer or is_a(self.model, "PretrainedModel"):
             self.model.save_pretrained(self.folder, self.tokenizer)
         else:
             export.save_pretrained(self.folder, self.model, self.tokenizer)

@@ -2,28 +2,29 @@
 
 import collections
 import time
+from collections.abc import Mapping
 from typing import Any
 
+import keras
+from keras import ops
+
 from tpukit.callbacks.base import Callback, Logs
+from tpukit.console import say
 from tpukit.devices import table
-from tpukit.engines.tensorflow.connect import accelerator_of
 from tpukit.errors import UsageError
-from tpukit.keras_fit.legacy.hugging_face import averages_over_tokens
-from tpukit.models.architecture import Architecture
-from tpukit.models.families import FAMILIES
-from tpukit.models.heads import HEADS, Tagger
-from tpukit.models.spec import ModelSpec
 from tpukit.planner import speed
 from tpukit.planner.workload import Workload
+
+_MASKS = ("attention_mask", "padding_mask", "input_mask")  # transformers', keras-hub's and BERT's
 
 
 class Throughput(Callback):
     """Adds `examples_per_second` to each epoch's logs and, where known, `tokens_per_second` and
-    `mfu`. Validation is left out, and so is the first step, which compiles.
+    `mfu`. Padding is left out, and so are validation and the first step, which compiles.
 
     Args:
         batch_size: Needed only where Keras does not count the examples.
-        sequence_length: The tokens in an example. `tpukit.train` counts them by itself.
+        sequence_length: The tokens in an example. Needed only where the batches have no mask.
         accelerator: A name such as "v3-8", for the peak that `mfu` is a share of.
     """
 
@@ -39,14 +40,19 @@ class Throughput(Callback):
         self._started: float | None = None
 
     def on_train_begin(self, logs: Logs = None) -> None:
-        counted = "train_step" in vars(self.model) or not averages_over_tokens(self.model)
-        if not (counted or self.batch_size):
-            raise UsageError("Keras does not count this model's examples. Pass batch_size.")
         self._compiled = False
+        if self.in_trainer:
+            return
+        model, line = self.model, self.line
+        if not (line.counts_examples or self.batch_size):
+            raise UsageError("Keras does not count this model's examples. Pass batch_size.")
+        has_own = hasattr(model, "real_tokens")
+        self._tokens = (lambda: model.real_tokens) if has_own else line.tally(real_tokens)
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         self._sums: dict[str, float] = collections.defaultdict(float)
-        self._steps, self._counted = 0, 0.0
+        self._steps = 0
+        self._counted = {} if self.in_trainer else {"examples": 0.0, "tokens": self._tokens()}
         self._started = time.perf_counter()
 
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
@@ -72,6 +78,9 @@ class Throughput(Callback):
         if logs is None or not self._compiled:
             return
         sums = self._sums if self._sums["examples"] else self._first  # an epoch of one step
+        if not sums["examples"]:
+            say("Throughput needs batch_size, as this model's train_step counts no examples.")
+            return
         logs["examples_per_second"] = sums["examples"] / sums["seconds"]
         if tokens := sums["tokens"] or sums["examples"] * (self.sequence_length or 0):
             logs["tokens_per_second"] = tokens / sums["seconds"]
@@ -81,10 +90,11 @@ class Throughput(Callback):
     def _pause(self) -> None:
         if self._started is None:
             return
-        if not self.in_trainer:
-            examples = self._examples_in_epoch()  # this waits for the device, so it comes first
-            self._sums["examples"] += examples - self._counted
-            self._counted = examples
+        if not self.in_trainer:  # counting waits for the device, so it comes first
+            counted = {"examples": self._examples_in_epoch(), "tokens": self._tokens()}
+            for name, number in counted.items():
+                self._sums[name] += number - self._counted[name]
+            self._counted = counted
         self._sums["seconds"] += time.perf_counter() - self._started
         self._started = None
 
@@ -95,27 +105,19 @@ class Throughput(Callback):
         return self._steps * self.batch_size if self.batch_size else count
 
     def _mfu_per_token(self, length: int) -> float | None:
-        model = _architecture(self.model)
-        if model is None:
+        model = self.model
+        if (shape := (model if self.in_trainer else self.line).architecture) is None:
             return None
-        every_token = model.head.reads != "first"
+        every_token = shape.head.reads != "first"
         workload = Workload({length: 1}, float(every_token), length if every_token else 1)
-        if self.in_trainer:
-            device, precision = self.model.engine.accelerator, self.model.precision
-        else:
-            device = accelerator_of(self.model.distribute_strategy)
-            precision = self.model.compute_dtype
-        device = self._accelerator or device
-        return speed.mfu_per_token(model, workload, device, precision)
+        precision = model.precision if self.in_trainer else model.compute_dtype
+        device = self._accelerator or self.devices.accelerator
+        return speed.mfu_per_token(shape, workload, device, precision)
 
 
-def _architecture(model: Any) -> Architecture | None:
-    """The shape of one of tpukit's models, or of one of transformers' in a family that it knows."""
-    if isinstance(own := getattr(model, "architecture", None), Architecture):
-        return own
-    config = getattr(model, "config", None)
-    if config is None or getattr(config, "model_type", None) not in FAMILIES:
-        return None
-    spec, name = ModelSpec.from_config(config.to_dict()), type(model).__name__
-    head = next((each for each in HEADS.values() if name.endswith(each.suffix)), Tagger)
-    return Architecture(head.sized(spec, config.num_labels))
+def real_tokens(batch: Any) -> Any:
+    """Those that the masks of a batch mark, or 0 if it has none."""
+    inputs = keras.utils.unpack_x_y_sample_weight(batch)[0]
+    named = keras.tree.flatten_with_path(dict(inputs) if isinstance(inputs, Mapping) else inputs)
+    masks = (x for path, x in named if path and path[-1] in _MASKS and x is not None)
+    return sum(ops.sum(ops.cast(mask, "int32")) for mask in masks)

@@ -69,10 +69,7 @@ def settle(mechanics: Mechanics) -> str:
 
 def require_tensorflow(what: str) -> None:
     if _of_keras() not in (None, "tensorflow"):
-        raise UsageError(
-            f"{what} needs Keras on TensorFlow; `tpukit.train` also runs on JAX. "
-            + _switch("tensorflow")
-        )
+        raise UsageError(f"{what} needs Keras 3 to be on TensorFlow. {_switch('tensorflow')}")
 
 
 def can_drive(backend: str, kind: str) -> bool:

@@ -14,7 +14,7 @@ class InexactWarning(UserWarning):
 
 
 def check_compute_loss(model: Any) -> None:
-    if not _is_known(type(model).compute_loss):
+    if not is_known(type(model).compute_loss):
         _warn(
             f"{type(model).__name__} has a compute_loss of its own. The update is exact only if "
             "what that adds is a mean over the examples, or depends on the weights alone."
@@ -40,7 +40,8 @@ def check_layers(model: Any, micro_batch_statistics: bool) -> None:
 def check_added_losses(model: Any, averages_activity: bool) -> None:
     """Looks at what the last forward pass left."""
     for layer in model._flatten_layers():
-        added = getattr(layer, "_eager_losses", None) or layer._losses
+        is_keras3 = hasattr(layer, "_get_own_losses")
+        added = layer._get_own_losses() if is_keras3 else layer._eager_losses or layer._losses
         if added and not (layer.activity_regularizer and averages_activity):
             _warn(
                 f"{layer.name} adds a loss when it is called. The update is exact only if that is "
@@ -49,16 +50,16 @@ def check_added_losses(model: Any, averages_activity: bool) -> None:
 
 
 def check_loss(loss: Any, values: Any) -> None:
-    if values.shape.rank == 0:
+    if values.shape == ():
         _warn(
             f"The loss {loss.name} reduces the batch by itself. The update is exact only if it is "
             "a plain mean over the examples. For masked labels, use ignore_class."
         )
-    elif not _is_known(getattr(loss, "fn", type(loss))) or is_a(loss, "Circle"):
+    elif not all(map(is_known, (type(loss), getattr(loss, "fn", loss)))) or is_a(loss, "Circle"):
         _warn(f"The update is exact only if the loss {loss.name} scores each example by itself.")
 
 
-def _is_known(code: Any) -> bool:
+def is_known(code: Any) -> bool:
     return (getattr(code, "__module__", None) or "").partition(".")[0] in _KNOWN_PACKAGES
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,9 +11,13 @@ import tensorflow as tf
 
 from tpukit.errors import UsageError
 from tpukit.keras_fit.legacy.tf_keras import TfKeras
-from tpukit.keras_fit.lines import Scored
+from tpukit.keras_fit.lines.base import Scored
 from tpukit.keras_fit.losses import Share
 from tpukit.keras_fit.patching import replaced
+from tpukit.models.architecture import Architecture
+from tpukit.models.families import FAMILIES
+from tpukit.models.heads import HEADS, Tagger
+from tpukit.models.spec import ModelSpec
 
 _BY_TOKEN = ("TFTokenClassificationLoss", "TFCausalLanguageModelingLoss")  # masked LM is the latter
 _BY_EXAMPLE = (
@@ -21,12 +26,9 @@ _BY_EXAMPLE = (
 )
 
 
-def averages_over_tokens(model: Any) -> bool:
-    """Whether `model` trains on a built-in loss that is one mean over the labelled tokens."""
-    return _built_in_loss(model) in _BY_TOKEN
-
-
 class HuggingFace(TfKeras):
+    step_module = "transformers.modeling_tf_utils"
+
     def forward(self, batch: Any, share: Share, training: bool) -> Scored:
         model, built_in = self.model, _built_in_loss(self.model)
         with contextlib.ExitStack() as stack:
@@ -45,6 +47,20 @@ class HuggingFace(TfKeras):
         return rehearsal.found["loss"], lambda: model.compiled_metrics.update_state(
             *rehearsal.found["outputs"]
         )
+
+    @property
+    def counts_examples(self) -> bool:
+        """A built-in mean over the labelled tokens counts each batch as one."""
+        accumulates = hasattr(inspect.unwrap(self.model.train_step), "accumulates")
+        return accumulates or _built_in_loss(self.model) not in _BY_TOKEN
+
+    @property
+    def architecture(self) -> Architecture | None:
+        config, name = self.model.config, type(self.model).__name__
+        if config.model_type not in FAMILIES:
+            return None
+        head = next((each for each in HEADS.values() if name.endswith(each.suffix)), Tagger)
+        return Architecture(head.sized(ModelSpec.from_config(config.to_dict()), config.num_labels))
 
 
 class _Rehearsal:
