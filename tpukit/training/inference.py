@@ -1,6 +1,8 @@
 """Runs a model over records once, and gives each record's outputs back in order."""
 
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,8 @@ from tpukit.tasks.findings import Findings
 from tpukit.training import out_of_memory
 from tpukit.training.sorted_passes import SortedPasses
 from tpukit.training.step import InferenceStep
+
+_LONGEST_PAIRED = 512  # tokens in a row; a longer one's attention takes too much memory to double
 
 
 class Inference:
@@ -66,12 +70,17 @@ class Inference:
         self, totals: np.ndarray, between_passes: Callable[[], None]
     ) -> Iterator[np.ndarray]:
         """Packing reorders the examples of a window, so each window is collected and sorted."""
-        first = 0
-        window: list[list[np.ndarray]] = []
-        for packed in self.passes:
+
+        def run(packed: Any) -> dict[str, np.ndarray]:
             between_passes()
             with out_of_memory.explaining(self._too_large):
-                result = self.step.run(packed)
+                return self.step.run(packed)
+
+        first = 0
+        window: list[tuple[np.ndarray, ...]] = []
+        layout = self.step.layout
+        in_pairs = layout.trimmed and layout.row_length <= _LONGEST_PAIRED
+        for result in (_two_at_a_time if in_pairs else map)(run, self.passes):
             totals += result["totals"].sum(axis=0)
             if result["first"][0] != first:
                 yield from self._in_order(window, first)
@@ -93,6 +102,17 @@ class Inference:
         size = min(self.step.layout.batch_size, self.records.examples - first)
         ends = np.searchsorted(examples[order], np.arange(1, size), side="right")
         return np.split(outputs[order], ends)
+
+
+def _two_at_a_time(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+    """`map`, but one pass takes up the cores that the other, or the caller, leaves idle."""
+    with ThreadPoolExecutor(2) as pool:
+        running: deque[Future[Any]] = deque()
+        for item in items:
+            running.append(pool.submit(function, item))
+            if len(running) > 2:
+                yield running.popleft().result()
+        yield from (each.result() for each in running)
 
 
 def check_finite(outputs: np.ndarray, input_name: str) -> None:
