@@ -18,6 +18,12 @@ FLAGS = {
     "tagging": {"max_seq_length": 16},
     "qa": {"max_seq_length": 20},
 }
+# For checks that take each task once, so that they meet each kind of block and head too.
+FAMILY = {
+    **{"classification": "modernbert", "regression": "deberta-v2", "multilabel": "mpnet"},
+    **{"tagging": "electra", "qa": "distilbert", "mlm": "modernbert"},
+    **{"embedding": "bert", "reranking": "roberta"},
+}
 
 
 def data(task, number=13):
@@ -58,3 +64,19 @@ def search(number=13, negatives=0):
 
 def flags(task):
     return {"task": task, **FLAGS.get(task, {})}
+
+
+def with_long_texts(data, *lengths):
+    """The first texts of the first column get so many words."""
+    name, texts = next(iter(data.items()))
+    long = [" ".join(random.Random(n).choices(tiny.WORDS, k=n)) for n in lengths]
+    return {**data, name: [*long, *texts[len(long) :]]}
+
+
+def for_tpu(tiny_model, task, family=None):
+    """A model and 64 examples. ModernBERT's classifier also gets a text for its long routes."""
+    family, examples = family or FAMILY[task], data(task, 64)
+    if (family, task) != ("modernbert", "classification"):
+        return {"model": tiny_model(family, dropout=0.1), "data": examples}
+    model = tiny_model(family, dropout=0.1, max_position_embeddings=2048)
+    return {"model": model, "data": with_long_texts(examples, 1500)}

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tpukit.data.packing import Batch, pack
-from tpukit.planner.layout import Layout
+from tpukit.planner.layout import LONG, Layout, of_tier
 from tpukit.planner.workload import Workload
 
 
@@ -49,6 +49,26 @@ def test_nothing_is_lost_or_repeated(sizes, replicas, micro_batch_size, packing)
     np.testing.assert_array_equal(in_use, np.arange(layout.max_rows) < packed["rows"][:, None])
     assert np.ptp(packed["rows"]) <= 1
     assert packing or packed["rows"].sum() == len(ids)
+
+
+@settings(max_examples=25, deadline=None, derandomize=True, database=None)
+@given(st.lists(sizes, min_size=1, max_size=12), st.integers(1, 3), st.booleans())
+def test_each_text_is_in_the_tier_of_its_length(sizes, replicas, static):
+    ids, labels, batch = batch_of(sizes)
+    long = Layout(12, replicas, 16, 4, 1, most_texts=sum(len(x) > 6 for x in ids) or 1)
+    packed = pack(batch, Layout(12, replicas, 6, 4, 2, long=long), static)
+    found, scored = {}, []
+    for tier in ("", LONG):
+        own = {name: x.numpy() for name, x in of_tier(packed, tier).items()}
+        for number in set(own["example_ids"].ravel()) - {0}:
+            found[number] = tier, own["input_ids"][own["example_ids"] == number].tolist()
+        used = own["slot_examples"] > 0
+        picked = np.take_along_axis(own["input_ids"], own["picks"], -1)[used]
+        np.testing.assert_array_equal(picked, own["labels"][used])
+        np.testing.assert_array_equal(own["example_ids"].any(-1).sum(-1), own["rows"])
+        scored += picked.tolist()
+    assert found == {n: (LONG * (len(x) > 6), x) for n, x in enumerate(ids, 1)}
+    assert sorted(scored) == sorted(labels)
 
 
 @pytest.mark.parametrize("slots", [2, 6, 32])

@@ -18,7 +18,7 @@ def normal(*shape, mean=0.0):
 
 
 def both_ways(mode, kernel, floats, words, constants):
-    if kernel is kernels.add_and_norm:
+    if kernel in kernels.GRADIENTS:
         constants = {**constants, "parts": mode.compiler.parts}
     run = mode.run if kernel is kernels.split_heads else mode.apply
     with tf.GradientTape() as tape:
@@ -28,16 +28,22 @@ def both_ways(mode, kernel, floats, words, constants):
 
 
 @pytest.mark.parametrize("compiler", [ByKernel, WithinXla])
-@pytest.mark.parametrize(("places", "width"), [(8, 48), (5, 12)], ids=["folded", "odd sizes"])
+@pytest.mark.parametrize(
+    ("places", "width"),
+    [pytest.param(8, 48, id="folded"), pytest.param(5, 12, id="odd sizes", marks=pytest.mark.slow)],
+)
 def test_results_and_gradients_equal_the_plain_ones(compiler, places, width):
     x, residual = normal(3, places, width), normal(3, places, width, mean=2)
     bias, gamma, beta = (normal(width) for _ in range(3))
     table = noise.words(tf.constant([1, 2]), 0, 4, 64)
     dropping = (table[:3, :places], table[3]), {"epsilon": 1e-12, "rate": 0.2}
+    angles = normal(3, places, width // 12), normal(3, places, width // 12)
     for case in (
         (kernels.add_and_norm, [x, bias, residual, gamma, beta], *dropping),
         (kernels.activate, [x, bias], (), {"name": "gelu"}),
-        (kernels.split_heads, [x, bias], (), {"heads": 2, "size": width // 6}),
+        (kernels.split_heads, [x, bias], angles, {"heads": 2, "size": width // 6, "turned": 2}),
+        (kernels.norm, [residual, gamma], [None], {"epsilon": 1e-5, "dtype": "float32"}),
+        (kernels.gate, [x], (None, *dropping[0]), {"name": "gelu", "rate": 0.2}),
     ):
         run = functools.partial(both_ways, Mode(compiler()), *case)
         found = tf.function(run, jit_compile=compiler is WithinXla, autograph=False)()

@@ -4,6 +4,7 @@ import dataclasses
 
 import pytest
 
+from tests import tiny
 from tools.bench.gpu import fit
 from tools.bench.xla_memory import update_bytes
 from tpukit.config import Config
@@ -11,6 +12,7 @@ from tpukit.data.tokenizing import Tokenizing
 from tpukit.devices import host, table
 from tpukit.models.architecture import Architecture
 from tpukit.models.heads import Classifier, MaskedLM
+from tpukit.models.spec import ModelSpec
 from tpukit.planner import memory
 from tpukit.planner.layout import Layout
 from tpukit.tasks import task_class
@@ -58,6 +60,39 @@ def test_recompute_saves_memory_in_xla_and_the_estimate_is_close():
         activations[policy] = actual - dataclasses.replace(estimate, activations=0).estimate
     assert activations["full"] < activations["none"] / 2
     assert activations["full"] < activations["attention"] < 0.9 * activations["none"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("family", "task", "rows", "length", "policy"),
+    [
+        *(("modernbert", "classification", 4, 512, x) for x in ("none", "attention", "full")),
+        ("modernbert", "classification", 1, 4096, "none"),
+        ("modernbert", "mlm", 1, 4096, "full"),
+        *(("deberta-v2", "classification", 4, 512, x) for x in ("none", "full")),
+        ("deberta-v2", "mlm", 16, 128, "none"),
+        ("mpnet", "classification", 4, 512, "none"),
+        ("electra", "mlm", 4, 512, "none"),
+    ],
+)
+def test_the_estimate_is_close_for_every_kind_of_block(family, task, rows, length, policy):
+    shape = {"hidden_size": 256, "num_hidden_layers": 7, "intermediate_size": 384}
+    shape.update(vocab_size=1000, max_position_embeddings=length + 2, embedding_size=256)
+    shape.update({"local_attention": 128, "position_buckets": 256, "max_relative_positions": 512})
+    shape.update({"embedding_size": 128} if family == "electra" else {})
+    spec = ModelSpec.from_config(
+        {**tiny.config(family, dropout=0.1).to_dict(), **shape, "layer_types": None}
+    )
+    task = task_class(task).of(Config.from_options(), Tokenizing(None, spec, length)).settled(None)
+    layout = Layout(2 * rows, 1, length, length // 8 if task.name == "mlm" else 1, rows, policy)
+    estimate, actual = (
+        memory.estimate(task.architecture, layout, host.cpu()),
+        update_bytes(task, layout),
+    )
+    print(
+        f"{estimate.estimate / 2**20:.0f} {estimate.activations / 2**20:.0f} {actual / 2**20:.0f} MiB, {estimate.estimate / actual - 1:+.0%}"
+    )
+    assert estimate.estimate == pytest.approx(actual, rel=0.15)
 
 
 def test_a_large_contrastive_batch_never_holds_its_scores_and_the_estimate_is_close():

@@ -23,9 +23,11 @@ GATHERING = ("embedding", "reranking")
 
 @pytest.fixture(scope="module")
 def programs(tiny_model):
-    common = {"model": tiny_model(dropout=0.1), "batch_size": 64, "micro_batch_size": 2}
+    common = {"batch_size": 64, "micro_batch_size": 2}
     common.update(precision="auto", weight_decay=0.01)
-    jobs = [{**common, **samples.flags(t), "data": samples.data(t, 64), **JOBS[t]} for t in JOBS]
+    jobs = [
+        {**common, **samples.flags(t), **samples.for_tpu(tiny_model, t), **JOBS[t]} for t in JOBS
+    ]
     return dict(
         zip(JOBS, run_on_tpu_build("tests.training.tpu_programs", json.dumps(jobs)), strict=True)
     )
@@ -57,6 +59,10 @@ def test_only_thin_matmuls_are_float32(programs, task):
     assert len(matmuls) > 20
     wide = [(a, b) for a, b in matmuls if {a[0], b[0]} != {"bfloat16"} and min(*a[1:], *b[1:]) > 3]
     assert len(wide) == 6 * (task == "embedding"), wide  # its scores, forwards and backwards
+
+
+def test_a_long_text_has_a_pass_of_its_own(programs):
+    assert [programs[task]["tiers"] for task in ("classification", "mlm")] == [2, 1]
 
 
 def test_several_updates_run_in_one_host_call(programs):

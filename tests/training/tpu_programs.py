@@ -23,10 +23,11 @@ def programs(engine, flags):
     )
     inference = rig.inference()
     forward = inference.step.builder.forward_graph(inference.step.infer)
-    infer = forward.get_concrete_function(inference.passes.element_spec)
+    infer = forward.get_concrete_function([*inference.passes.values()][-1].element_spec)
     return {
         "train": dataclasses.asdict(inspect_program(train)),
         "infer": dataclasses.asdict(inspect_program(infer)),
+        "tiers": min(len(rig.layout.tiers), len(inference.passes)),
         "variables": len(rig.optimizer.weights),
         "host_loops": sum(op.type == "While" for op in train.graph.get_operations()),
     }

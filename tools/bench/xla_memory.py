@@ -52,6 +52,15 @@ def compiled_update(task: Task, layout: Layout) -> tuple[Any, dict[str, Any]]:
     step = unweighted_step(task, layout, "tpu")
     import tensorflow as tf
 
+    packed = {
+        tier + name: x for tier, own in layout.tiers.items() for name, x in _rows(task, own).items()
+    }
+    return tf.function(step.update, jit_compile=True, autograph=False), packed
+
+
+def _rows(task: Task, layout: Layout) -> dict[str, Any]:
+    import tensorflow as tf
+
     tokens = tf.zeros([layout.max_rows, layout.row_length], tf.int32)
     slots = tf.zeros([layout.max_rows, layout.slots], tf.int32)
     marks = tf.zeros([*slots.shape, task.head.outputs if task.name != "mlm" else 0])
@@ -59,13 +68,12 @@ def compiled_update(task: Task, layout: Layout) -> tuple[Any, dict[str, Any]]:
     labels |= dict.fromkeys(("regression", "reranking"), tf.zeros(slots.shape))
     labels["embedding"] = tf.zeros([*slots.shape, MARKS])
     of_texts = ("slot_owners", "slot_lengths") if task.head.batch_loss else ()
-    packed = {
+    return {
         **dict.fromkeys(("input_ids", "token_type_ids", "position_ids", "example_ids"), tokens),
         **dict.fromkeys(("picks", "slot_examples", *of_texts), slots),
         "labels": labels.get(task.name, slots),
         "rows": tf.constant(layout.max_rows),
     }
-    return tf.function(step.update, jit_compile=True, autograph=False), packed
 
 
 def update_bytes(task: Task, layout: Layout) -> int:

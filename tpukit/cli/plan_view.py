@@ -60,6 +60,8 @@ def _settings(plan: Plan) -> Iterator[str]:
     yield f"Settings: {_flags(plan)} --{'' if plan['packing'] else 'no'}packing"
     if plan["spill_rows"]:
         yield f"An update with more rows than usual ends with passes of {plan['spill_rows']}."
+    if plan["long_rows"]:
+        yield f"Texts of over {plan['row_length']} tokens go in {plan['long_rows']}."
     yield "             rows  passes  recompute     GiB   FLOPs    time"
     for index, each in enumerate([plan, *plan["alternatives"]]):
         name = "this plan" if index == 0 else "fits" if each["fits"] else "too big"

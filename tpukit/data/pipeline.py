@@ -8,7 +8,7 @@ import tensorflow as tf
 from tpukit.data.manifest import Records
 from tpukit.data.packing import Batch, pack
 from tpukit.data.shards import SHUFFLE_SHARDS
-from tpukit.planner.layout import Layout
+from tpukit.planner.layout import Layout, of_tier
 
 _PARALLEL = 4  # updates that are packed at a time
 _plain = tf.autograph.experimental.do_not_convert  # converting would only slow the start
@@ -38,16 +38,17 @@ class Feed:
         updates = tf.data.Dataset.counter(first_epoch).flat_map(epoch).enumerate(first_step)
         return self._packed(updates, seed)
 
-    def inference(self) -> tf.data.Dataset:
-        """Single passes over all examples in order, with no pass that is wholly empty.
+    def inference(self, tier: str = "") -> tf.data.Dataset:
+        """Single passes over the texts of one tier in order, with no pass that is wholly empty.
 
         `first` is the number of examples before those that `slot_examples` counts.
         """
-        layout, size = self.layout, self.layout.micro_batch_size
+        layout, size = self.layout, self.layout.tiers[tier].micro_batch_size
         serialized = tf.data.TFRecordDataset(self.records.paths).take(self.records.examples)
 
         @_plain
         def passes(window: tf.Tensor, packed: dict[str, tf.Tensor]) -> tf.data.Dataset:
+            packed = of_tier(packed, tier)
             rows = packed.pop("rows")
 
             @_plain

@@ -210,6 +210,7 @@ class Job:
 
     def planner(self, manifest: Manifest, device: Accelerator) -> Planner:
         workload = self.task.workload(manifest.lengths, manifest.positions)
+        workload = dataclasses.replace(workload, complete=True)
         batch_size = min(self.config.maths.batch_size, manifest.examples)
         return Planner(self.task.architecture, workload, device, batch_size, self.config.mechanics)
 

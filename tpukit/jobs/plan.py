@@ -61,6 +61,7 @@ def plan(config: Config, train_data: Any = None) -> dict[str, Any]:
         "batch_size": config.maths.batch_size,
         "max_seq_length": task.window_length,
         "row_length": layout.row_length,
+        "long_rows": layout.long and report.describe_long(layout.long),
         "precision": layout.precision,
         "packing": layout.packing,
         "memory_gib": {
@@ -183,7 +184,7 @@ def _describe_data(sample: Sample, planner: Planner, chosen: Candidate) -> dict[
     layout, packed, examples = chosen.layout, chosen.work, sample.lengths.total()
     longer = {
         limit: sum(n for length, n in sample.lengths.items() if length > limit) / examples
-        for limit in (64, 128, 256, 384)
+        for limit in (64, 128, 256, 384, 512, 2048)
         if limit < max(sample.lengths)
     }
     unpacked = math.ceil(layout.batch_size * planner.workload.mean_texts / layout.replicas)

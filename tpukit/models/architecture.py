@@ -2,10 +2,21 @@
 
 import dataclasses
 import functools
+from collections import Counter
+from typing import NamedTuple
 
 from tpukit.models import shapes
+from tpukit.models.attention import Reach, reach
 from tpukit.models.heads import Head
 from tpukit.models.spec import ModelSpec
+
+
+class Attending(NamedTuple):
+    """The attention of some blocks that are alike, over one row."""
+
+    blocks: int
+    queries: float
+    reach: Reach
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +31,24 @@ class Architecture:
     def last_queries(self, length: float, slots: float) -> float:
         """The places of a row for which the last block is computed."""
         return length if self.head.pools else slots
+
+    def attention(self, length: float, slots: float) -> list[Attending]:
+        terms, (*kinds, last) = self.bias_terms, self._windows
+        found = [
+            Attending(blocks, length, reach(length, window, terms is not None))
+            for window, blocks in Counter(kinds).items()
+        ]
+        queries = length if terms else self.last_queries(length, slots)
+        window = last if self.head.pools or self.head.reads == "all" else None  # slots have no band
+        return [*found, Attending(1, queries, reach(length, window, terms is not None))]
+
+    @functools.cached_property
+    def bias_terms(self) -> int | None:
+        return self.spec.family.bias_terms(self.spec)
+
+    @functools.cached_property
+    def _windows(self) -> list[int | None]:
+        return [self.spec.family.window(self.spec, index) for index in range(self.spec.layers)]
 
     @functools.cached_property
     def parts(self) -> dict[str, shapes.Layers]:

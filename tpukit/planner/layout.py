@@ -2,11 +2,21 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+LONG = "long_"  # starts the names of the arrays of long rows
+
+_Array = TypeVar("_Array")
 
 
 def round_up(number: int, multiple: int) -> int:
     return math.ceil(number / multiple) * multiple
+
+
+def of_tier(packed: Mapping[str, _Array], tier: str) -> dict[str, _Array]:
+    """The arrays of one of `Layout.tiers`, under their plain names."""
+    return {k.removeprefix(tier): x for k, x in packed.items() if k.startswith(LONG) == bool(tier)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,6 +26,7 @@ class Stage:
     start: int  # the first row
     size: int
     passes: int
+    tier: str = ""
 
     @property
     def end(self) -> int:
@@ -41,6 +52,13 @@ class Layout:
     extra_texts: int = 0  # the most that an update has, beyond the first of each example
     may_hold: bool = True  # whether a pass can stay in memory while the replicas exchange outputs
     trimmed: bool = False  # whether each forward pass comes as arrays of a shape of its own
+    long: "Layout | None" = None  # for the texts that are too long for a row
+    most_texts: int | None = None  # that such long rows get in one update, if not all
+
+    @property
+    def tiers(self) -> dict[str, "Layout"]:
+        """The layout of each length of row, by what the names of its arrays start with."""
+        return {"": self, LONG: self.long} if self.long else {"": self}
 
     def sharded_axis(self, shape: Sequence[int]) -> int | None:
         """Along which a weight's state is dealt out. Vectors are too small to be worth it."""
@@ -54,11 +72,16 @@ class Layout:
 
     @property
     def unpacked_rows(self) -> int:
-        return math.ceil(self.texts / self.replicas)
+        return math.ceil(min(self.texts, self.most_texts or self.texts) / self.replicas)
 
     @property
     def stages(self) -> list[Stage]:
         """The passes of one replica when every text takes a row of its own."""
+        long = self.long.own_stages if self.long else []
+        return [*self.own_stages, *(dataclasses.replace(each, tier=LONG) for each in long)]
+
+    @property
+    def own_stages(self) -> list[Stage]:
         rows, size = self.unpacked_rows, self.micro_batch_size
         if not self.spill_rows:
             return [Stage(0, size, math.ceil(rows / size))]
@@ -77,7 +100,7 @@ class Layout:
 
     @property
     def max_rows(self) -> int:
-        return self.stages[-1].end
+        return self.own_stages[-1].end
 
     @property
     def casts_once(self) -> bool:
@@ -85,4 +108,5 @@ class Layout:
 
         A pass would hold as much for its backward half anyway, unless it recomputes everything.
         """
-        return self.precision != "float32" and self.recompute != "full"
+        policies = [tier.recompute for tier in self.tiers.values()]
+        return self.precision != "float32" and "full" not in policies

@@ -15,6 +15,7 @@ from tpukit.planner.layout import Layout, round_up
 
 HEADROOM = 0.1  # for the estimate's error, fragmentation and the compiled program itself
 _FLOAT32 = 4
+_SWEEPS_FOR_TERM = 1  # tensors as large as the scores, for each term of a bias by distance
 _LANES, _SUBLANES = 128, 8  # a TPU pads an array's last two dimensions to multiples of these
 
 
@@ -42,6 +43,17 @@ class Memory:
 
 
 def estimate(model: Architecture, layout: Layout, device: Accelerator) -> Memory:
+    """That of the tier which needs more. Long rows come last, when the gradient sums exist."""
+    found = [_of_tier(model, layout, device)]
+    if long := layout.long:
+        texts = max(long.most_texts or long.texts, long.replicas * long.micro_batch_size + 1)
+        extra = max(long.extra_texts, texts - long.batch_size)
+        in_a_loop = dataclasses.replace(long, most_texts=texts, extra_texts=extra)
+        found.append(_of_tier(model, in_a_loop, device))
+    return max(found, key=lambda memory: memory.estimate)
+
+
+def _of_tier(model: Architecture, layout: Layout, device: Accelerator) -> Memory:
     spec, kind = model.spec, device.kind
     lanes, sublanes = (_LANES, _SUBLANES) if kind == "tpu" else (1, 1)
     slots, outputs = round_up(layout.slots, sublanes), round_up(model.head.outputs, lanes)
@@ -53,9 +65,7 @@ def estimate(model: Architecture, layout: Layout, device: Accelerator) -> Memory
     per_logit = 4 * _FLOAT32 if kind == "cpu" else stored + _FLOAT32
     logits: float = per_logit * layout.micro_batch_size * slots * outputs
     size = stored * layout.micro_batch_size * layout.row_length
-    kept, working = (size * x for x in _activations_per_token(model, layout, lanes))
-    if kind == "cpu" and layout.recompute != "full":  # its softmax writes out more than a GPU's
-        working += 2 * size * spec.heads * layout.row_length
+    kept, working = (size * x for x in _activations_per_token(model, layout, kind))
     # The logits are gone before a block is worked on, and before a first pass has any sums. But a
     # pass of spilled rows has both.
     share_with_sums = (
@@ -71,7 +81,7 @@ def estimate(model: Architecture, layout: Layout, device: Accelerator) -> Memory
     waits = layout.replicas > 1 if kind == "gpu" else layout.max_passes > 1 or layout.sharded
     waiting, own = trained * waits, _FLOAT32 * sizes.own
     if kind != "gpu" and model.head.scores_words and not model.lora_rank:
-        waiting += _FLOAT32 * spec.vocab_size * spec.hidden_size  # the word table gets two
+        waiting += _FLOAT32 * spec.vocab_size * spec.embedding_size  # the word table gets two
     if model.head.batch_loss:
         throughout, for_loss = _gathered(model, layout, lanes)
         # Gradient sums, and a pass that is not held, come only after the loss.
@@ -95,22 +105,27 @@ def _gathered(model: Architecture, layout: Layout, lanes: int) -> tuple[float, f
     return _FLOAT32 * (packed + table), _FLOAT32 * (3.5 * table + 3 * scores)
 
 
-def _activations_per_token(model: Architecture, layout: Layout, lanes: int) -> tuple[float, float]:
+def _activations_per_token(model: Architecture, layout: Layout, kind: str) -> tuple[float, float]:
     """The numbers that the forward pass keeps, and those that one block adds going backwards."""
-    spec = model.spec
+    spec, length, policy = model.spec, layout.row_length, layout.recompute
     sizes = spec.hidden_size, spec.intermediate_size, spec.hidden_size // spec.heads
-    width, inner, head_size = (round_up(size, lanes) for size in sizes)
-    cost = spec.family.cost(width, inner, spec.heads * head_size, 1)
-    dense, scores = cost.kept, spec.heads * layout.row_length
+    width, inner, head_size = (round_up(size, _LANES if kind == "tpu" else 1) for size in sizes)
+    attended, terms = spec.heads * head_size, model.bias_terms or 0
+    cost = spec.family.cost(width, inner, attended, 1 if layout.precision == "float32" else 2)
     # The last block computes little but its slots. It, and the embeddings, keep some of each token.
-    last = model.last_queries(layout.row_length, layout.slots) / layout.row_length
-    blocks, ends = spec.layers - 1 + last, 5 * width
-    gradients = cost.gradients + scores
-    return {
-        "none": (ends + blocks * (dense + scores), gradients),
-        "attention": (ends + blocks * dense, max(gradients, 2 * scores)),
-        "full": ((2 + spec.layers) * width, min(blocks, 1) * (dense + scores) + gradients),
-    }[layout.recompute]
+    blocks = spec.layers - 1 + model.last_queries(length, layout.slots) / length
+    kept, held = 5 * width + blocks * cost.kept, 0.0
+    stores = policy == "none" or terms
+    for number, queries, reach in model.attention(length, layout.slots):
+        scores = spec.heads * reach.held
+        own = (reach.copies - 1) * 2 * attended + scores * bool(reach.stored and stores)
+        kept += number * own * queries / length
+        held = max(held, scores)
+    gradients = cost.gradients + held * (1 + _SWEEPS_FOR_TERM * terms)
+    if policy == "full":
+        return (2 + spec.layers) * cost.carried, min(blocks, 1) * (cost.kept + held) + gradients
+    working = gradients if stores else max(gradients, 2 * held)
+    return kept, working + 2 * held * (kind == "cpu")  # its softmax writes out more than a GPU's
 
 
 @dataclasses.dataclass(frozen=True)
@@ -142,4 +157,6 @@ def _in_tiles(shape: tuple[int, ...]) -> int:
     """XLA lays a matrix out whichever way pads it less."""
     if len(shape) == 1:
         return round_up(shape[0], _LANES)
-    return min(round_up(a, _SUBLANES) * round_up(b, _LANES) for a, b in (shape, shape[::-1]))
+    *outer, a, b = shape
+    padded = (round_up(x, _SUBLANES) * round_up(y, _LANES) for x, y in ((a, b), (b, a)))
+    return math.prod(outer) * min(padded)

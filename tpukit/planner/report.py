@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from tpukit.console import count
 from tpukit.devices import backends, table
 from tpukit.devices.table import GIB
+from tpukit.planner.layout import Layout
 from tpukit.planner.search import MECHANICS, Candidate, Planner
 
 
@@ -13,12 +14,18 @@ def describe_layout(plan: Candidate) -> str:
     layout = plan.layout
     usual = layout.stages[0]
     spill = f" (then {layout.spill_rows} at a time for any left)" * bool(layout.spill_rows)
+    long = f"; longer texts in {describe_long(layout.long)}" if layout.long else ""
     return (
         f"{'up to ' * (layout.packing and usual.passes > 1)}"
         f"{count(usual.passes, 'pass', 'passes')} of {count(usual.size, 'row')} "
         f"x {layout.row_length} tokens{spill}, recompute {layout.recompute}"
-        f"{', optimizer sharded' * layout.sharded}"
+        f"{', optimizer sharded' * layout.sharded}{long}"
     )
+
+
+def describe_long(long: Layout) -> str:
+    rows = count(long.micro_batch_size, "row")
+    return f"passes of {rows} x {long.row_length} tokens, recompute {long.recompute}"
 
 
 def nothing_fits(planner: Planner, smallest: Candidate, excess: float | None = None) -> str:
@@ -54,7 +61,9 @@ def remedies(planner: Planner) -> Iterator[str]:
         return
     if not planner.device.shards and fits(device=backends.driving("jax", planner.device)):
         yield "--backend=jax, which can shard the optimizer"
-    for length in (n for n in (384, 256, 128, 64) if n < planner.workload.longest):
+    for length in (
+        n for n in (4096, 2048, 1024, 512, 384, 256, 128, 64) if n < planner.workload.longest
+    ):
         if fits(workload=planner.workload.cut_to(length)):
             yield f"--max_seq_length={length}"
             break

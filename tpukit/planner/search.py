@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -24,6 +24,8 @@ _CPU_PASS_TOKENS = 2048
 # A second size of pass doubles the time to compile, so it has to be this much faster on average,
 _SECOND_SIZE_HANDICAP = 1.1
 _WORST_SPILL = 1.2  # unless an update with a row too many would be this much slower without it.
+_SHORT_ROWS = (128, 256, 512, 1024, 2048)  # that may take all but the longest texts
+_SECOND_LENGTH_HANDICAP = 1.15  # it is one more pass to compile too
 _PASS_TOKENS = 65536  # a larger pass would fill the device to save a percent or two
 _EVEN_PASSES = (*range(1, 9), 10, 12, 16, 24, 32, 48, 64, 128, 256)
 _INFERENCE_PASS_TOKENS = 4096
@@ -87,15 +89,19 @@ class Planner:
         while self.workload.most_texts(examples) > _LARGEST_WINDOW and examples > 1:
             examples //= 2
         window = dataclasses.replace(self, batch_size=examples)
-        base = min(window._shapes(), key=lambda shape: self._work(shape).flops)
-        rows = self.mechanics.micro_batch_size
-        if rows == "auto":
-            on_cpu = self.device.kind == "cpu"
-            size = _CPU_INFERENCE_PASS_TOKENS if on_cpu else _INFERENCE_PASS_TOKENS
-            rows = max(1, size // base.row_length)
+        shapes = *window._shapes(self.workload), *window._shapes_of_two_lengths()
+        base = min(shapes, key=lambda shape: self._work(shape).flops * _handicap(shape))
+        size = _CPU_INFERENCE_PASS_TOKENS if self.device.kind == "cpu" else _INFERENCE_PASS_TOKENS
+        if self.mechanics.micro_batch_size != "auto":
+            size = self.mechanics.micro_batch_size * base.row_length
+
+        def sized(tier: Layout) -> Layout:
+            rows = min(max(1, size // tier.row_length), tier.max_rows)
+            return dataclasses.replace(tier, micro_batch_size=rows)
+
         spec, tokens = self.model.spec, texts * self.workload.mean_length
         brief = tokens * spec.hidden_size * spec.layers < _BRIEF_STATES
-        return dataclasses.replace(base, micro_batch_size=min(rows, base.max_rows), brief=brief)
+        return dataclasses.replace(sized(base), brief=brief, long=base.long and sized(base.long))
 
     @property
     def precision(self) -> str:
@@ -104,16 +110,16 @@ class Planner:
             raise UsageError("A TPU does not compute in float16. Use --precision=bfloat16.")
         return self.device.precision if asked == "auto" else asked
 
-    def _shapes(self) -> Iterator[Layout]:
+    def _shapes(self, workload: Workload) -> Iterator[Layout]:
         """One-row layouts, with each length and number of slots that is worth trying."""
-        longest, kind = self.workload.longest, self.device.kind
+        longest, kind = workload.longest, self.device.kind
         lengths = {round_up(longest, 128 if kind == "tpu" else 8)}
         if kind == "gpu" and self.mechanics.packing and longest <= 256:  # longer rows pack tighter
             lengths |= {round_up(longest, 64), round_up(longest, 64) + 64}
         # TensorFlow's GPUs exchange nothing within a program, and no pass outlives its program.
         may_hold = kind != "gpu" or self.device.replicas == 1 or self.device.always_compiled
         for length in sorted(lengths):
-            for slots in sorted(self._slots(length)):
+            for slots in sorted(self._slots(length, workload)):
                 yield Layout(
                     *(self.batch_size, self.device.replicas, length, slots),
                     micro_batch_size=1,
@@ -123,8 +129,23 @@ class Planner:
                     may_hold=may_hold,
                 )
 
-    def _slots(self, length: int) -> set[int]:
-        workload = self.workload
+    def _shapes_of_two_lengths(self) -> Iterator[Layout]:
+        """Those in which the longest texts have rows of their own."""
+        workload, total = self.workload, sum(self.workload.lengths.values())
+        limits = {workload.longer_than(n): n for n in _SHORT_ROWS[::-1] if 2 * n < workload.longest}
+        for longer, limit in limits.items():
+            if longer == total or not self.mechanics.packing:
+                continue
+            short, long = workload.split_at(limit)
+            most = longer if workload.complete else None
+            own = dataclasses.replace(self, workload=long)
+            tier = min(own._shapes(long), key=lambda shape: own._work(shape).flops)
+            tier = dataclasses.replace(tier, most_texts=most, may_hold=False)
+            for shape in self._shapes(short):
+                if shape.row_length <= limit:
+                    yield dataclasses.replace(shape, long=tier)
+
+    def _slots(self, length: int, workload: Workload) -> set[int]:
         if self.model.head.reads == "all":
             return {length}
         typical = length / workload.mean_length * workload.scored(workload.mean_length)
@@ -136,11 +157,30 @@ class Planner:
     def _layouts(self) -> Iterator[Layout]:
         asked = self.mechanics.recompute
         policies = RECOMPUTE_POLICIES if asked == "auto" else [asked]
-        for shape in self._shapes():
+        two_lengths = sorted(self._shapes_of_two_lengths(), key=self._rough_seconds)[:1]
+        for shape in (*self._shapes(self.workload), *two_lengths):
             for size in sorted(self._sizes(shape)):
                 layouts = self._with_spills(dataclasses.replace(shape, micro_batch_size=size))
                 for layout, policy, sharded in itertools.product(layouts, policies, self._sharding):
-                    yield dataclasses.replace(layout, recompute=policy, sharded=sharded)
+                    chosen = dataclasses.replace(layout, recompute=policy, sharded=sharded)
+                    yield from self._with_long_passes(chosen, policies)
+
+    def _rough_seconds(self, shape: Layout) -> float:
+        usual = int(np.median(self.workload.replica_rows(shape)))
+        return self._work(dataclasses.replace(shape, micro_batch_size=usual)).seconds
+
+    def _with_long_passes(self, layout: Layout, policies: Sequence[str]) -> list[Layout]:
+        """A long pass has no more tokens than the others, or one row. It may recompute more."""
+        if layout.long is None:
+            return [layout]
+        rows, odds = self.workload.long_rows(layout)
+        alike = layout.micro_batch_size * layout.row_length // layout.long.row_length
+        size = max(1, min(alike, int(rows @ odds)))
+        long = dataclasses.replace(layout.long, micro_batch_size=size, sharded=layout.sharded)
+        return [
+            dataclasses.replace(layout, long=dataclasses.replace(long, recompute=policy))
+            for policy in policies[policies.index(layout.recompute) :]
+        ]
 
     @property
     def _sharding(self) -> list[bool]:
@@ -203,6 +243,10 @@ class Planner:
 
 
 def _rank(candidate: Candidate) -> tuple[float, int]:
-    layout, seconds = candidate.layout, candidate.work.seconds
-    seconds *= _SECOND_SIZE_HANDICAP if layout.spill_rows else 1
-    return float(f"{seconds:.4g}"), layout.max_passes
+    seconds = candidate.work.seconds * _handicap(candidate.layout)
+    return float(f"{seconds:.4g}"), candidate.layout.max_passes
+
+
+def _handicap(layout: Layout) -> float:
+    for_spill = _SECOND_SIZE_HANDICAP if layout.spill_rows else 1
+    return for_spill * (_SECOND_LENGTH_HANDICAP if layout.long else 1)

@@ -39,7 +39,9 @@ class Work:
     """One replica's share of an average update."""
 
     passes: float
-    rows: float  # as computed, so with the empty ones that fill a static shape
+    rows: (
+        float  # as computed, so with the empty ones that fill a static shape. A long one is several
+    )
     flops: float
     seconds: float
 
@@ -48,12 +50,14 @@ def row_flops(model: Architecture, length: float, slots: float, recompute: str =
     """Matmul FLOPs to train on one row. The last block runs on the slots only, but for K and V."""
     spec, width = model.spec, model.spec.hidden_size
     queries = (spec.layers - 1) * length + model.last_queries(length, slots)
-    cost = _cost(model)
+    cost = _cost(model, 1)
     dense = 2 * queries * cost.query_weights + 2 * spec.layers * length * cost.key_weights
     adapters = 2 * length * model.adapter_parameters
-    attention = 2 * queries * 2 * length * width
+    scores, again = _scores(model, length, slots, recompute)
+    # Two matmuls, and for each term of a bias one of twice the size.
+    attention = 2 * scores * 2 * width * (1 + (model.bias_terms or 0))
     head = 2 * slots * model.head.weights_for_slot
-    again = {"none": 0, "attention": attention / 2, "full": dense + adapters + attention}[recompute]
+    again = 2 * again * width + (dense + adapters + attention) * (recompute == "full")
     # Backwards, a matmul costs as much again for each operand that needs a gradient.
     return (2 if model.lora_rank else 3) * dense + 3 * (adapters + attention + head) + again
 
@@ -64,7 +68,17 @@ def work(model: Architecture, layout: Layout, workload: Workload, device: Accele
     if device.op_by_op:  # it computes no empty row. It skips padding too, so this is a bound
         rows = float(filled.mean())
     flops = _flops(model, layout, rows)
-    return Work(passes, rows, flops, seconds(parts(model, layout, device, passes, rows)))
+    time = seconds(parts(model, layout, device, passes, rows))
+    if long := layout.long:
+        filled, odds = workload.long_rows(layout)
+        more = float(np.ceil(filled / long.micro_batch_size) @ odds)
+        long_rows = float(filled @ odds) if device.op_by_op else more * long.micro_batch_size
+        # Less what an update takes with no pass at all, which is counted already.
+        with_them, without = (parts(model, long, device, *x) for x in ((more, long_rows), (0, 0)))
+        time += seconds(with_them) - seconds(without)
+        flops += _flops(model, long, long_rows) - _flops(model, long, 0)
+        passes, rows = passes + more, rows + long_rows * long.row_length / layout.row_length
+    return Work(passes, rows, flops, time)
 
 
 def seconds(at_peak: Parts, costs: Parts = COSTS) -> float:
@@ -80,15 +94,17 @@ def parts(
     bandwidth = device.bandwidth_gbs * 1e9
     last = model.last_queries(layout.row_length, layout.slots)
     queries = rows * ((spec.layers - 1) * layout.row_length + last)
-    again = _replayed(model, layout, rows) / rows
+    again = _replayed(model, layout, rows) / (rows or 1)
 
-    cost = _cost(model)
+    cost = _cost(model, 4 // size)
     forwards = cost.swept_forwards
     backwards = cost.swept_backwards + 30 * spec.hidden_size * bool(model.lora_rank)
     swept = size * queries * (forwards * (1 + again + (recompute == "full")) + backwards)
     swept += 24 * rows * layout.slots * model.head.outputs
     swept += size * queries * 6 * spec.hidden_size * (recompute == "attention")  # queries and keys
-    score_sweeps = (11 if recompute == "none" else 15) + 4 * again
+    scores, rescored = _scores(model, layout.row_length, layout.slots, recompute)
+    once = 11 + 12 * (model.bias_terms or 0) + 4 * (again + (recompute == "full"))
+    score_sweeps = rows * spec.heads * (once * scores + 4 * rescored)
 
     # A pass touches only a few rows of an embedding table.
     used = model.parameters - model.embedding_parameters * (not model.head.scores_words)
@@ -103,7 +119,7 @@ def parts(
     return Parts(
         matmuls=_flops(model, layout, rows) / peak_flops(device, layout.precision),
         sweeps=swept / bandwidth,
-        scores=score_sweeps * size * queries * spec.heads * layout.row_length / bandwidth,
+        scores=score_sweeps * size / bandwidth,
         layers=_LAYER_SECONDS * passes * spec.layers * (1 + (again + (recompute == "full")) / 3),
         weights=(moved + _LINK_SLOWDOWN * exchanged) / bandwidth,
         optimizer=_OPTIMIZER_BYTES * model.trained_parameters / shares / bandwidth,
@@ -113,7 +129,7 @@ def parts(
 def computed(layout: Layout, filled: np.ndarray) -> tuple[float, float]:
     """The mean number of passes, and of the rows in them, for updates that fill so many rows."""
     passes = rows = 0.0
-    for stage in layout.stages:
+    for stage in layout.own_stages:
         reached = float(np.ceil((filled - stage.start) / stage.size).clip(0, stage.passes).mean())
         passes, rows = passes + reached, rows + reached * stage.size
     return passes, rows
@@ -149,6 +165,18 @@ def _replayed(model: Architecture, layout: Layout, rows: float) -> float:
     return max(rows - layout.holds * layout.micro_batch_size, 0) if model.head.batch_loss else 0
 
 
-def _cost(model: Architecture) -> Cost:
+def _scores(
+    model: Architecture, length: float, slots: float, recompute: str
+) -> tuple[float, float]:
+    """Those of one head in a row, and how many of them the backward pass works out again."""
+    scores = again = 0.0
+    for blocks, queries, reach in model.attention(length, slots):
+        scores += blocks * queries * reach.keys
+        if not reach.stored or (recompute == "attention" and not model.bias_terms):
+            again += blocks * queries * reach.keys
+    return scores, again
+
+
+def _cost(model: Architecture, wide: int) -> Cost:
     spec = model.spec
-    return spec.family.cost(spec.hidden_size, spec.intermediate_size, spec.hidden_size, 1)
+    return spec.family.cost(spec.hidden_size, spec.intermediate_size, spec.hidden_size, wide)

@@ -22,12 +22,16 @@ class Workload:
     scored_share: The share of an example's tokens that the head scores; 0 for just one token.
     most_scored: The most positions that any example has scored.
     texts: How many examples have each number of texts, which are packed one by one.
+    most_share: The largest share of an example's tokens that is scored, rounded up.
+    complete: Whether `lengths` counts every text that will come, and is no mere sample.
     """
 
     lengths: Mapping[int, int]
     scored_share: float = 0.0
     most_scored: int = 1
     texts: Mapping[int, int] = dataclasses.field(default_factory=lambda: {1: 1})
+    most_share: float = 1.0
+    complete: bool = False
 
     @property
     def longest(self) -> int:
@@ -63,7 +67,21 @@ class Workload:
         for length, examples in self.lengths.items():
             lengths[min(length, limit)] += examples
         most = math.ceil(self.most_scored * min(1, limit / self.longest))
-        return Workload(lengths, self.scored_share, most, self.texts)
+        return dataclasses.replace(self, lengths=lengths, most_scored=most)
+
+    @functools.lru_cache(16)  # noqa: B019
+    def split_at(self, limit: int) -> tuple["Workload", "Workload"]:
+        """The texts of at most this length, and the others, which a sample may have missed."""
+        short = {length: n for length, n in self.lengths.items() if length <= limit}
+        long = {length: n for length, n in self.lengths.items() if length > limit}
+        most = min(self.most_scored, math.ceil(self.most_share * limit))
+        return (
+            dataclasses.replace(self, lengths=short, most_scored=most),
+            dataclasses.replace(self, lengths=long if any(long.values()) else {self.longest: 1}),
+        )
+
+    def longer_than(self, limit: int) -> int:
+        return sum(number for length, number in self.lengths.items() if length > limit)
 
     def scored(self, length: float) -> int:
         return min(max(1, round(self.scored_share * length)), self.most_scored)
@@ -75,6 +93,24 @@ class Workload:
             usual = int(np.median(texts))
             rows = self._spread(usual, layout.row_length, layout.slots) * (texts / usual)
         return np.ceil(rows / layout.replicas)
+
+    def long_rows(self, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+        """Each number of long rows that the busiest replica may have, and the odds of it."""
+        assert layout.long is not None
+        texts = int(np.median(self._texts_in(layout.batch_size)))
+        shape = layout.row_length, layout.long.row_length, layout.long.slots
+        rows, odds = self._long_rows(texts, *shape)
+        return np.ceil(rows / layout.replicas), odds
+
+    @functools.lru_cache(64)  # noqa: B019
+    def _long_rows(self, texts: int, limit: int, length: int, slots: int) -> tuple[np.ndarray, ...]:
+        """A sample would miss a rare length, so the number of long texts is binomial."""
+        share = max(self.longer_than(limit) / sum(self.lengths.values()), _NEVER)
+        numbers, usual = np.arange(texts + 1), max(round(texts * share), 1)
+        ratios = (texts - numbers[:-1]) / numbers[1:] * share / (1 - share)
+        logs = np.cumsum([0, *np.log(ratios)]) + texts * math.log1p(-share)
+        rows = self.split_at(limit)[1].rows(usual, length, slots).mean()
+        return np.ceil(numbers * rows / usual), np.exp(logs)
 
     @functools.lru_cache(16)  # noqa: B019
     def _texts_in(self, examples: int) -> np.ndarray:
@@ -92,7 +128,7 @@ class Workload:
         return np.rint(sampled.mean() + sampled.std(ddof=1) * _QUANTILES).clip(1, batch_size)
 
     def rows(self, batch_size: int, row_length: int, slots: int) -> np.ndarray:
-        """The rows that each of a few sampled updates is packed into."""
+        """The rows that each of a few sampled updates is packed into, if they can hold it."""
         lengths = sorted(self.lengths, reverse=True)
         shares = np.array([self.lengths[length] for length in lengths], float)
         updates = np.random.RandomState(0).multinomial(
@@ -101,7 +137,7 @@ class Workload:
         room = np.full((len(updates), batch_size), row_length)
         free_slots = np.full_like(room, slots)
         for length, counts in zip(lengths, updates.T, strict=True):
-            if counts.any():
+            if counts.any() and length <= row_length:
                 # The rule of `data.packing`: longest first, each into the first row with room.
                 fits = np.minimum(room // length, free_slots // self.scored(length))
                 taken = np.clip(counts[:, None] - (fits.cumsum(axis=1) - fits), 0, fits)

@@ -119,7 +119,7 @@ class MaskedLM(Task):
         if positions:
             return super().workload(lengths, positions)
         share = self.config.task.mlm_probability
-        return Workload(lengths, share, math.ceil(share * max(lengths)))
+        return Workload(lengths, share, math.ceil(share * max(lengths)), most_share=share)
 
     def full_workload(self) -> Workload:
         return self.workload({self.window_length: 1}, {})  # only the masked are scored

@@ -1,5 +1,8 @@
 """Runs a model over records once, and gives each record's outputs back in order."""
 
+import functools
+import heapq
+import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -32,12 +35,17 @@ class Inference:
         self.sole_answer: Any = None  # of the last evaluation; see `Task.metrics`
         self.findings: Findings | None = None  # the same
         feed = pipeline.Feed(records, layout, task.targets(records.manifest))
-        self.passes = SortedPasses(feed) if layout.trimmed else engine.feed(feed.inference)
+        self.passes = {
+            tier: SortedPasses(feed, tier)
+            if layout.trimmed
+            else engine.feed(functools.partial(feed.inference, tier))
+            for tier in layout.tiers
+        }
 
     def rehearse(self) -> None:
         """Makes the program, where a tiny pass is enough for that. The weights may be loading."""
-        if isinstance(self.passes, SortedPasses):
-            self.step.run(self.passes.sample())
+        if isinstance(passes := self.passes[""], SortedPasses):
+            self.step.run(passes.sample())
 
     def evaluate(self, between_passes: Callable[[], None] = lambda: None) -> dict[str, float]:
         task, totals = self.task, np.zeros(2)
@@ -76,18 +84,20 @@ class Inference:
             with out_of_memory.explaining(self._too_large):
                 return self.step.run(packed)
 
-        first = 0
-        window: list[tuple[np.ndarray, ...]] = []
-        layout = self.step.layout
-        in_pairs = layout.trimmed and layout.row_length <= _LONGEST_PAIRED
-        for result in (_two_at_a_time if in_pairs else map)(run, self.passes):
-            totals += result["totals"].sum(axis=0)
-            if result["first"][0] != first:
-                yield from self._in_order(window, first)
-                first, window = int(result["first"][0]), []
-            used = result["slot_examples"] > 0
-            window.append([result[x][used] for x in ("slot_owners", "slot_examples", "outputs")])
-        yield from self._in_order(window, first)
+        def results(tier: str, layout: Layout) -> Iterator[dict[str, np.ndarray]]:
+            in_pairs = self.step.layout.trimmed and layout.row_length <= _LONGEST_PAIRED
+            return (_two_at_a_time if in_pairs else map)(run, self.passes[tier])
+
+        tiers = itertools.starmap(results, self.step.layout.tiers.items())
+        for first, found in itertools.groupby(heapq.merge(*tiers, key=_first), _first):
+            window = []
+            for result in found:
+                totals += result["totals"].sum(axis=0)
+                used = result["slot_examples"] > 0
+                window.append(
+                    [result[x][used] for x in ("slot_owners", "slot_examples", "outputs")]
+                )
+            yield from self._in_order(window, first)
 
     def _too_large(self) -> str:
         return (
@@ -102,6 +112,10 @@ class Inference:
         size = min(self.step.layout.batch_size, self.records.examples - first)
         ends = np.searchsorted(examples[order], np.arange(1, size), side="right")
         return np.split(outputs[order], ends)
+
+
+def _first(result: dict[str, np.ndarray]) -> int:
+    return int(result["first"][0])
 
 
 def _two_at_a_time(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:

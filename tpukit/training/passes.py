@@ -13,7 +13,7 @@ from tpukit.models import noise
 from tpukit.models.mode import Mode
 from tpukit.models.network import Network
 from tpukit.models.ops import Tensor, Tensors
-from tpukit.planner.layout import Layout, Stage
+from tpukit.planner.layout import Layout, Stage, of_tier
 
 Forward = Callable[[Tensors, Mode], tuple[Tensor, Tensors]]
 """Given the rows of a pass, what to take the gradient of, and the totals to report."""
@@ -87,21 +87,26 @@ class Passes:
         return dataclasses.replace(self, copies=copies)
 
     def one(self, stage: Stage, index: Tensor) -> tuple[Tensors, Mode]:
-        start = stage.start + index * stage.size
+        packed, start = of_tier(self.packed, stage.tier), stage.start + index * stage.size
         in_passes = {
             name: ops.reshape(x[stage.start : stage.end], (stage.passes, stage.size, *x.shape[1:]))
-            for name, x in self.packed.items()
+            for name, x in packed.items()
             if len(x.shape) > 1
         }
         rows = {name: ops.take(x, index, axis=0) for name, x in in_passes.items()}
-        seed = noise.seed_of(*self.place, start)  # type: ignore[call-arg]
-        mode = Mode(self.builder.compiler, seed, self.layout.recompute, self.copies)
-        return self.builder.in_use(rows, self.packed["rows"] - start), mode
+        first = start + self.layout.max_rows if stage.tier else start
+        seed = noise.seed_of(*self.place, first)  # type: ignore[call-arg]
+        mode = Mode(
+            self.builder.compiler, seed, self.layout.tiers[stage.tier].recompute, self.copies
+        )
+        return self.builder.in_use(rows, packed["rows"] - start), mode
 
     def reached(self, stage: Stage) -> Tensor | int:
-        if stage.start == 0 and stage.passes == 1:  # it always runs, so it needs no loop
+        if (
+            stage == self.layout.stages[0] and stage.passes == 1
+        ):  # it always runs, so it needs no loop
             return 1
-        left = self.packed["rows"] - stage.start
+        left = self.packed[f"{stage.tier}rows"] - stage.start
         return ops.minimum((left + stage.size - 1) // stage.size, stage.passes)
 
     def _reaching(self, one_pass: Callable[[Stage, Tensor], Sums]) -> list[base.Passes]:

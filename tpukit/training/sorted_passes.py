@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from tpukit.data import pipeline
 from tpukit.data.packing import pack
+from tpukit.planner.layout import of_tier
 
 _OF_SLOTS = ("picks", "labels", "slot_examples", "slot_owners", "slot_lengths")
 
@@ -30,13 +31,16 @@ class SortedPasses:
     """What `Feed.inference` gives for one replica, but for the shapes. It traces nothing."""
 
     feed: pipeline.Feed
+    tier: str = ""
 
     def __iter__(self) -> Iterator[dict[str, np.ndarray]]:
-        layout = self.feed.layout
+        layout = self.feed.layout.tiers[self.tier]
         for number, serialized in enumerate(self._windows()):
             rows = self._rows(serialized, number)
             lengths = np.count_nonzero(rows["example_ids"], axis=1)
-            for chosen in by_length(lengths.tolist(), layout.micro_batch_size * layout.row_length):
+            for chosen in by_length(
+                lengths[lengths > 0].tolist(), layout.micro_batch_size * layout.row_length
+            ):
                 yield _trimmed(rows, chosen, first=number * layout.batch_size)
 
     def sample(self) -> dict[str, np.ndarray]:
@@ -50,13 +54,14 @@ class SortedPasses:
             yield tf.constant(window)
 
     def _rows(self, serialized: tf.Tensor, window: int) -> dict[str, np.ndarray]:
-        """A row for each text."""
+        """A row for each text of the tier, and then perhaps empty ones."""
         feed, seed = self.feed, tf.constant([0, window], tf.int64)
+        long = feed.layout.long and dataclasses.replace(feed.layout.long, packing=False)
+        layout = dataclasses.replace(feed.layout, packing=False, long=long)
         with tf.device("CPU:0"):
             batch = feed.targets(pipeline.parse(feed.records, serialized), seed)
-            packed = pack(batch, dataclasses.replace(feed.layout, packing=False), static=False)
-        texts = int(batch.input_ids.nrows())
-        return {name: x.numpy()[0, :texts] for name, x in packed.items() if name != "rows"}
+            packed = of_tier(pack(batch, layout, static=False), self.tier)
+        return {name: x.numpy()[0] for name, x in packed.items() if name != "rows"}
 
 
 def _trimmed(rows: dict[str, np.ndarray], chosen: list[int], first: int) -> dict[str, np.ndarray]:

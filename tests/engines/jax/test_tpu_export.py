@@ -41,16 +41,18 @@ def test_is_a_static_tpu_program_with_bfloat16_matmuls(tiny_model, task):
     tpu = backends.driving("jax", table.lookup("v5e-8"))
     flags = {"batch_size": 64, "micro_batch_size": 2, "precision": "auto", "weight_decay": 0.01}
     rig = Rig(
-        samples.data(task, 64),
-        dataclasses.replace(connect("cpu:8"), accelerator=tpu),
-        model=tiny_model(dropout=0.1),
+        engine=dataclasses.replace(connect("cpu:8"), accelerator=tpu),
+        **samples.for_tpu(tiny_model, task),
         **{**flags, **samples.flags(task), **MECHANICS[task]},
     )
     update = exported(*update_program(rig.step, next(rig.packed()), group=16))
     inference = rig.inference()
     forward = inference.step.builder.forward_program(inference.step.infer, rig.network.weights)
     weights = [np.zeros(x.shape, np.float32) for x in rig.network.weights]
-    for each in (update, exported(forward, (weights, next(iter(inference.passes))))):
+    for each in (
+        update,
+        exported(forward, (weights, next(iter([*inference.passes.values()][-1])))),
+    ):
         text = each.mlir_module()
         assert (each.platforms, each.nr_devices) == (("tpu",), 8)
         assert not re.search(r"tensor<[\dx]*\?|stablehlo\.(case|if)\b|callback", text)
@@ -63,4 +65,5 @@ def test_is_a_static_tpu_program_with_bfloat16_matmuls(tiny_model, task):
     scatters = matrices * len(rig.layout.stages) * rig.layout.sharded
     assert text.count("stablehlo.reduce_scatter") == scatters
     constants = re.findall(r"stablehlo\.constant dense<[\[\"].*: tensor<([\dx]+)x\w+>", text)
-    assert all(math.prod(map(int, shape.split("x"))) <= 16 for shape in constants)
+    most = 2 * rig.layout.row_length + 1 if rig.task.architecture.bias_terms else 16  # distances
+    assert all(math.prod(map(int, shape.split("x"))) <= most for shape in constants)

@@ -117,7 +117,9 @@ class ModernBert(Family):
         heads = now.heads(own.qkv, normal, asking, askers, now.fixed[_kind(spec, index)])
         context = now.attend(heads, askers, for_scores, picks, window=self.window(spec, index))
         found = through(own.attention_output, context)
-        x = now.at(askers, picks, x)
+        if picks is not None:  # by a matmul, which may round but must not overflow
+            x = ops.cast(x, "bfloat16") if now.precision == "bfloat16" else x
+            x = kernels.wide(now.at(askers, picks, x))
         x += kernels.dropout(found, askers.lines, for_attention, spec.attention_dropout)
 
         inner = mode.apply(

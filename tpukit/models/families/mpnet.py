@@ -32,10 +32,10 @@ class MPNet(Bert):
     def score_bias(self, picks: Tensor | None, now: Pass) -> Tensor:
         """An example's tokens lie together in its row, so one matrix serves all rows."""
         table = ops.convert_to_tensor(now.embeddings.distance.embeddings)
-        length, heads = ops.shape(now.tokens.examples)[1], now.spec.heads
+        length = ops.shape(now.tokens.examples)[1]
         buckets = _buckets(ops.arange(2 * length, dtype="int32") - (length - 1))
         by_distance = ops.einsum("db,bh->hd", ops.one_hot(buckets, table.shape[0]), table)
-        bias = by_pairs(ops.broadcast_to(by_distance[:, None], (heads, length, 2 * length)))
+        bias = by_pairs(by_distance[:, None] + ops.zeros((length, 1)))
         if picks is None:
             return bias[None]
         return ops.einsum("rsq,hqk->rhsk", ops.one_hot(picks, length), bias)

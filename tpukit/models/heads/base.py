@@ -80,7 +80,8 @@ class Head(abc.ABC):
     def pooled(self, states: Tensor, rows: Tensors) -> Tensor:
         """The hidden states of the slots, from those of all the tokens: by default, the mean."""
         own = ops.cast(members(rows), "float32")
-        return ops.matmul(own, kernels.wide(states)) / ops.maximum(ops.sum(own, -1, True), 1.0)
+        shares = own / ops.maximum(ops.sum(own, -1, keepdims=True), 1.0)
+        return ops.matmul(ops.cast(shares, states.dtype), states)
 
     @abc.abstractmethod
     def logits(self, own: Any, embeddings: Any, x: Tensor, mode: Mode) -> Tensor:
