@@ -20,18 +20,21 @@ def attend(scores: Scores, query: Tensor, key: Tensor, value: Tensor, sight: Sig
     any_shape = compiler.compact or not isinstance(keys, int)
     most = _SIZE_WITH_ANY_SHAPE if any_shape else SIZE
     size = min(most, queries) if isinstance(queries, int) else ops.minimum(most, queries)
+    number = (queries + size - 1) // size  # in ONNX, a negative number would be rounded up
 
     def in_blocks(x: Tensor, axis: int) -> Tensor:
         """With the blocks along a new first axis."""
         shape = ops.shape(x)
-        x = ops.pad(x, [[0, -queries % size if n == axis else 0] for n in range(len(shape))])
-        x = ops.reshape(x, (*shape[:axis], -(-queries // size), size, *shape[axis + 1 :]))
+        x = ops.pad(
+            x, [[0, number * size - queries if n == axis else 0] for n in range(len(shape))]
+        )
+        x = ops.reshape(x, (*shape[:axis], number, size, *shape[axis + 1 :]))
         return ops.transpose(x, (axis, *range(axis), *range(axis + 1, len(shape) + 1)))
 
     def joined(blocks: Tensor) -> Tensor:
         """[blocks, rows, heads, places, size] to [rows, places, heads, size]."""
         x, (rows, heads, _, width) = ops.transpose(blocks, (1, 0, 3, 2, 4)), ops.shape(query)
-        return ops.reshape(x, (rows, queries + -queries % size, heads, width))[:, :queries]
+        return ops.reshape(x, (rows, number * size, heads, width))[:, :queries]
 
     def parts(key: Tensor, value: Tensor) -> Callable[[Tensor], tuple]:
         """For a block's index: the first key that it meets, its keys, values and sight."""
