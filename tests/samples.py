@@ -20,9 +20,14 @@ FLAGS = {
 }
 # For checks that take each task once, so that they meet each kind of block and head too.
 FAMILY = {
-    **{"classification": "modernbert", "regression": "deberta-v2", "multilabel": "mpnet"},
-    **{"tagging": "electra", "qa": "distilbert", "mlm": "modernbert"},
-    **{"embedding": "bert", "reranking": "roberta"},
+    "classification": "modernbert",
+    "regression": "deberta-v2",
+    "multilabel": "mpnet",
+    "tagging": "electra",
+    "qa": "distilbert",
+    "mlm": "modernbert",
+    "embedding": "bert",
+    "reranking": "roberta",
 }
 
 

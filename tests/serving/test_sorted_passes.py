@@ -8,9 +8,8 @@ import pytest
 
 import tpukit
 from tests import samples
-from tpukit.config import Mechanics
+from tpukit.devices import startup
 from tpukit.engines.tensorflow.engine import TensorFlow
-from tpukit.jobs import device
 from tpukit.training import sorted_passes
 
 ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
@@ -38,17 +37,14 @@ def test_sorted_passes_score_as_packed_ones_do(trained, task, monkeypatch):
     assert found == pytest.approx(tpukit.evaluate(**flags), rel=1e-4)
 
 
-@pytest.mark.parametrize(("theirs", "seen"), [(None, ["1"]), ("0", [])])
+@pytest.mark.parametrize(("theirs", "seen"), [(None, "1"), ("0", "0")])
 def test_onednn_is_asked_for_during_the_import_alone(monkeypatch, theirs, seen):
-    imports = []
     monkeypatch.delitem(sys.modules, "tensorflow")
     monkeypatch.setattr("platform.machine", lambda: "x86_64")
     monkeypatch.setattr(os, "environ", {ONEDNN: theirs} if theirs else {})
-    monkeypatch.setattr(
-        device.startup, "load_tensorflow", lambda: imports.append(os.getenv(ONEDNN))
-    )
-    device.load_for_inference(Mechanics(device="cpu"))
-    assert (imports, os.getenv(ONEDNN)) == (seen, theirs)
+    with startup._onednn(pod=None):
+        assert os.getenv(ONEDNN) == seen
+    assert os.getenv(ONEDNN) == theirs
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import os
+import platform
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,7 @@ from tpukit.devices import backends, host, table
 from tpukit.errors import UsageError
 
 MLIR_BRIDGE = "--tf_mlir_enable_mlir_bridge"
+_ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
 _PLUGIN = "TF_PLUGGABLE_DEVICE_LIBRARY_PATH"
 # What Google's release tests of TensorFlow on TPUs switch on. Without them the old bridge is used.
 _BRIDGE_FLAGS = (
@@ -83,7 +85,7 @@ def load_tensorflow(pod: str | None = None) -> None:
     for_jax = backends.settle(Mechanics(tpu=pod)) == "jax"
     set_variables(pod)
     try:
-        with quietly(), _without_tpu() if for_jax else contextlib.nullcontext():
+        with quietly(), _onednn(pod), _without_tpu() if for_jax else contextlib.nullcontext():
             import keras  # noqa: F401
             import tensorflow as tf
     except ModuleNotFoundError as error:
@@ -101,6 +103,23 @@ def load_tensorflow(pod: str | None = None) -> None:
             tf.config.set_visible_devices([], "GPU")
     if _silenced():
         tf.get_logger().setLevel("ERROR")
+
+
+@contextlib.contextmanager
+def _onednn(pod: str | None) -> Iterator[None]:
+    """Asks for oneDNN, which TensorFlow leaves off without AVX-512, though it is faster.
+
+    The variable is read once, in the import, and would otherwise reach the user's other programs.
+    """
+    is_open = "tensorflow" not in sys.modules and _ONEDNN not in os.environ
+    if pod or not is_open or platform.machine() != "x86_64" or host.tpu_generation():
+        yield
+        return
+    os.environ[_ONEDNN] = "1"
+    try:
+        yield
+    finally:
+        del os.environ[_ONEDNN]
 
 
 @contextlib.contextmanager

@@ -66,7 +66,6 @@ def _answers(job: Job, found: Input) -> Iterator[Answer]:
 def start(job: Job, found: Input, request: Request) -> "Inference":
     """The job's model on its devices, ready to run over the records of `found`."""
     settle_task(job)
-    device.load_for_inference(job.config.mechanics)
     engine = device.connect(job.config)
     from tpukit.models.network import Network
     from tpukit.training.inference import Inference

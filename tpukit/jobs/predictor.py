@@ -19,7 +19,7 @@ from tpukit.data.readers.table import Table
 from tpukit.devices import backends, host
 from tpukit.errors import UsageError
 from tpukit.hub import export
-from tpukit.jobs import answers, device
+from tpukit.jobs import answers
 from tpukit.jobs.answers import Answer
 from tpukit.jobs.trained import load_network, settle_task, trained_job
 
@@ -50,7 +50,6 @@ class Predictor:
             self._tags = job.task.label_form == "tags"
             self._asked = job.find("input_files", {}).columns
             mechanics = _without_compiling(config.mechanics)
-            device.load_for_inference(mechanics)
             engine, asked = engines.connect(mechanics).first_device(), mechanics.precision
             from tpukit.training.answering import Answering
 

@@ -85,7 +85,8 @@ def race(name: str, options: argparse.Namespace) -> tuple[dict[str, list[float]]
         setup = Setup(case, options.data, Path(folder))
         setup.rows = setup.rows[:: options.every]
         for _ in range(options.rounds):
-            results = {each: run(programs[each], setup.timed(each), whole) for each in speeds}
+            jobs = ((each, setup.timed(each, options.epochs)) for each in speeds)
+            results = {each: run(programs[each], job, whole) for each, job in jobs}
             for contender, result in results.items():
                 speeds[contender] += result.speeds
         if case.command == "train":
@@ -114,6 +115,7 @@ def main() -> int:
     parser.add_argument("data", type=Path, help="holds sst2/, mrpc/ and the other sets")
     parser.add_argument("cases", nargs="*", help=f"all by default: {', '.join(CASES)}")
     parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--epochs", type=int, default=3, help="of which the first is not timed")
     parser.add_argument("--every", type=int, default=1, help="use only every nth input")
     parser.add_argument("--interface", choices=("command", "python"), default="command")
     parser.add_argument("--legacy_python", default=".venv-legacy/bin/python")

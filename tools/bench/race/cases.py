@@ -15,6 +15,7 @@ from tools.bench.race.pytorch_tasks import HEADS
 from tpukit.devices import host
 
 DISTILBERT = "distilbert/distilbert-base-uncased"
+MODERNBERT = "answerdotai/ModernBERT-base"
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 ENTITIES = "dslim/bert-base-NER"
 ANSWERS = "distilbert/distilbert-base-cased-distilled-squad"
@@ -54,6 +55,10 @@ CASES = {
     "train-tagging": Case("train", "tagging", "wnut17/wnut17train.conll", (TUNED,), 12),
     "train-qa": Case("train", "qa", "xquad/xquad.en.json", (TUNED,), 6, length=384, batch_size=12),
     "train-whole": Case("train", "classification", "mrpc/train.tsv", (TUNED,)),
+    "train-modernbert": Case("train", "classification", "sst2/train.tsv", (TUNED,), 4, MODERNBERT),
+    "train-long": Case(
+        "train", "classification", "wikitext2/valid.txt", (TUNED,), 4, MODERNBERT, 2048, 2
+    ),
     "train-embedding": Case(
         "train", "embedding", "banking77/train.csv", (SEARCH, CACHED), 3, EMBEDDER, batch_size=64
     ),
@@ -92,11 +97,14 @@ class Setup:
         self.rows = everything = (
             search_rows.read(path, case.command)
             if self.for_search
-            else samples.read(path, case.task)
+            else samples.read(path, "mlm" if case.length > 512 else case.task)
         )
         self.tags = sorted({tag for row in everything for tag in row.get("tags", ())})
         if case.batches and self.for_search:  # whose peer sorts no batches to train on
             self.rows = random.Random(0).sample(everything, case.batches * case.batch_size)
+        elif case.batches and case.length > 512:
+            lengths = [case.length >> n for n in range(case.batches)] * case.batch_size
+            self.rows = samples.documents(everything, self.tokenizer, lengths)
         elif case.batches and case.task == "mlm":
             tokens = case.batches * case.batch_size * case.length
             self.rows = samples.opening(everything, self.tokenizer, tokens)
@@ -105,16 +113,16 @@ class Setup:
             self.rows = samples.spread_evenly(everything, self.tokenizer, *sizes)
         self.model = self._start("model") if case.command == "train" else case.model
 
-    def timed(self, contender: str) -> Job:
+    def timed(self, contender: str, epochs: int) -> Job:
         rows = self.rows
         if contender in SLOW:
             rows = samples.spread_evenly(rows, self.tokenizer, 2 * self.case.batch_size, 1)
-        job = self._job(rows, self.model, epochs=3 if self.case.steady else 1)
+        job = self._job(rows, self.model, epochs=epochs if self.case.steady else 1)
         return dataclasses.replace(job, steady=self.case.steady)
 
     def repeatable(self) -> Job:
         """One batch, again and again with no dropout: neither order nor chance enters its loss."""
-        rows = self.rows[: self.case.batch_size // 4]
+        rows = self.rows[: self.case.batch_size // 4] or self.rows[-1:]
         if self.case.task == "mlm":
             rows = [samples.masked(row, self.tokenizer, self.case.length) for row in rows]
         return self._job(rows, self._start("repeatable", **_NO_DROPOUT), epochs=6)
@@ -135,7 +143,8 @@ class Setup:
             config["id2label"] = dict(enumerate(self.tags))
             config["label2id"] = {tag: index for index, tag in enumerate(self.tags)}
         torch.manual_seed(0)
-        model = getattr(transformers, HEADS[self.case.task]).from_pretrained(DISTILBERT, **config)
+        kind, start = getattr(transformers, HEADS[self.case.task]), self.case.model
+        model = kind.from_pretrained(start, **config if start == DISTILBERT else {})
         for part in (model, self.tokenizer):
             part.save_pretrained(self.folder / name)
         return str(self.folder / name)

@@ -12,9 +12,7 @@ from typing import Any
 import tpukit
 from tools.bench.race.job import Job, Result, serve
 from tpukit.cli import main
-from tpukit.config import Mechanics
 from tpukit.devices import startup
-from tpukit.jobs.device import load_for_inference
 
 _DATA = {  # each command's flag for a file, and its argument for data in memory
     "train": ("train_files", "train_data"),
@@ -74,8 +72,6 @@ def _call(job: Job, interface: str, flags: dict[str, Any]) -> Any:
 
 def _import(job: Job) -> None:
     """What a notebook's first call has imported already."""
-    if job.command != "train":
-        load_for_inference(Mechanics(device="cpu"))
     startup.load_tensorflow()
     from transformers import AutoTokenizer  # noqa: F401
 

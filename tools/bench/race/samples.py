@@ -1,5 +1,6 @@
 """The real data sets as rows, and the samples of them that the contenders run on."""
 
+import itertools
 import random
 from pathlib import Path
 from typing import Any
@@ -55,6 +56,13 @@ def opening(rows: list[Row], tokenizer: Any, tokens: int) -> list[Row]:
             break
         taken.append(row)
     return taken
+
+
+def documents(rows: list[Row], tokenizer: Any, lengths: list[int]) -> list[Row]:
+    """Stretches of a corpus, of about these lengths, with labels that take turns."""
+    ids = iter(tokenizer("".join(row["text"] for row in rows))["input_ids"][1:])
+    texts = [tokenizer.decode(list(itertools.islice(ids, length - 2))) for length in lengths]
+    return [{"text": text, "label": index % 2} for index, text in enumerate(texts)]
 
 
 def masked(row: Row, tokenizer: Any, limit: int) -> Row:
