@@ -16,8 +16,8 @@ _CLASSES = {**samples.HEADS, "embedding": "", "reranking": "ForSequenceClassific
 def trained(tiny_model):
     """`trained(task, family)` is the folder of a one-layer model with that task's head."""
 
-    def folder(task="classification", family="bert"):
+    def folder(task="classification", family="bert", **config):
         depth = {"n_layers" if family == "distilbert" else "num_hidden_layers": 1}
-        return tiny_model(family, _CLASSES[task], **_HEADS.get(task, {}), **depth)
+        return tiny_model(family, _CLASSES[task], **_HEADS.get(task, {}), **(depth | config))
 
     return folder

@@ -32,6 +32,7 @@ _FILES = {  # the first is the one that a program opens
     "saved_model": ("saved_model.pb", "variables", "fingerprint.pb"),
 }
 _ONNX_PACKAGES = ("onnx", "onnxruntime", "tf2onnx")
+_LONGEST_PROBE = 1100  # past any window, and several of attention's blocks with a part of one
 _TOLERANCE = 1e-3  # of the largest output; float32's rounding comes to about a hundredth of that
 
 
@@ -65,6 +66,12 @@ def export(config: Config) -> dict[str, Any]:
             _describe(job, staged)
     path = storage.join(folder, _FILES[kind][0]) if kind == "onnx" else folder
     say(f"Checked    against the model: the outputs differ by {result['difference']:.1e} at most")
+    if (settings := job.task.settings).get("pooled"):
+        say(
+            f"Note       The model reads a document in windows of {settings['max_seq_length']:,} "
+            f"tokens that share {settings['doc_stride']:,}. The graph scores one window in a row: "
+            "average a document's logits by their numbers of tokens."
+        )
     say(f"Saved      {path}")
     return {"path": path, **result}
 
@@ -125,9 +132,9 @@ def _checked(model: "Portable", exported: "Runner") -> dict[str, Any]:
 
 
 def _probes(spec: ModelSpec, names: Sequence[str]) -> Iterator[dict[str, np.ndarray]]:
-    """Random tokens in batches of several sizes, with padding, and up to the model's limit."""
+    """Random tokens in batches of several sizes, with padding, both long and short."""
     random = np.random.default_rng(0)
-    for lengths in ([spec.max_length], [min(spec.max_length, 11), 2, 4]):
+    for lengths in ([min(spec.max_length, _LONGEST_PROBE)], [min(spec.max_length, 11), 2, 4]):
         real = np.arange(lengths[0]) < np.array(lengths)[:, None]
         batch = {
             "input_ids": np.where(real, random.integers(spec.vocab_size, size=real.shape), 0),

@@ -11,6 +11,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from tpukit.config import USUAL_LENGTH
 from tpukit.engines.base import Engine
 from tpukit.models import padded
 from tpukit.models.mode import Mode
@@ -52,9 +53,9 @@ class Answering:
             return {"outputs": task.output(logits, {**rows, "labels": ops.zeros_like(picks)})}
 
         self._run = builder.on_replicas(forward, [*network.weights, *copies.values()])
-        sizes = [1] if self._any_shape else range(1, longest + 1)
+        sizes = [1] if self._any_shape else range(1, min(longest, USUAL_LENGTH) + 1)
         for length in set(map(self._rounded, sizes)):
-            blank = [0] * length  # so that no single text waits for tracing or compiling
+            blank = [0] * length  # so that no usual text waits for tracing or compiling
             self._pass([{"input_ids": blank, "token_type_ids": blank}])
 
     def scored(self, records: Iterable[Record]) -> Scored:
