@@ -4,7 +4,6 @@ Its inputs are a tokenizer's padded int64 matrices, of any batch size and length
 """
 
 import dataclasses
-import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -23,7 +22,6 @@ from tpukit.models.ops import Tensor, Tensors
 Runner = Callable[[Mapping[str, np.ndarray]], dict[str, np.ndarray]]
 
 ONNX_FILE = "model.onnx"
-_OPSET = 17
 _LARGEST_PROTO = 2**31 - 2**24  # protobuf's limit, less room for the graph itself
 
 
@@ -81,7 +79,7 @@ class Portable:
 
     def _onnx_graph(self) -> Any:
         """With the weights as inputs. As constants, they are copied often, and limited to 2 GB."""
-        import tf2onnx
+        from tpukit.engines.tensorflow.to_onnx import converted
 
         weights, width = self.network.named_weights(), len(self.inputs)
         shapes: dict[str, tf.TensorShape] = {}
@@ -93,11 +91,9 @@ class Portable:
             return outputs
 
         specs = [tf.TensorSpec(x.shape, tf.float32, name) for name, x in weights.items()]
-        logging.getLogger("tf2onnx").setLevel(logging.ERROR)
-        model, _ = tf2onnx.convert.from_function(
-            tracing.function(function), [*self._specs.values(), *specs], opset=_OPSET
-        )
-        model.graph.name, model.graph.doc_string = self.network.architecture.head.task, ""
+        traced = tracing.function(function).get_concrete_function(*self._specs.values(), *specs)
+        model = converted(traced)
+        model.graph.name = self.network.architecture.head.task
         shapes.update({name: spec.shape for name, spec in self._specs.items()})
         for value in (*model.graph.input, *model.graph.output):
             if value.name in shapes:
