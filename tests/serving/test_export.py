@@ -27,6 +27,10 @@ EVERY = [
     for task in samples.HEADS
     for family in ("bert", "roberta", "distilbert", "mpnet")
     for case in [(kind, task, family)]
+] + [
+    pytest.param("onnx", task, family, marks=pytest.mark.slow)
+    for task in ("classification", "qa", "mlm")
+    for family in ("modernbert", "deberta-v2", "electra")
 ]
 
 
