@@ -6,8 +6,6 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from keras import ops
-
 from tpukit.callbacks import identity
 from tpukit.callbacks.base import Logs, Saver
 from tpukit.callbacks.position import Position
@@ -208,4 +206,4 @@ def variables_of(line: Line) -> dict[str, Any]:
 def _rate(optimizer: Any) -> float | None:
     """None for a schedule, where a legacy optimizer gives that in place of its value."""
     rate = optimizer.learning_rate
-    return None if callable(rate) else float(ops.convert_to_numpy(rate))
+    return None if callable(rate) else float(rate.numpy() if hasattr(rate, "numpy") else rate)
