@@ -55,6 +55,7 @@ setup(
         "rich>=13",
         "safetensors>=0.4.3",
         "scipy>=1.11",
+        "sentencepiece>=0.2",  # DeBERTa comes with no tokenizer.json
         "tensorboard>=2.19",
         "transformers>=4.57",
     ],

@@ -14,12 +14,14 @@ import transformers
 import tpukit
 from tests.pytorch import load_pytorch, text_logits
 from tests.training.rig import Rig
+from tools.bench.race import samples
 from tpukit.data.chunk import Columns
 from tpukit.data.readers import open_source
 from tpukit.hub.export import export
 
 pytestmark = pytest.mark.slow
 EXACT = {"precision": "float32", "device": "cpu"}
+MODERNBERT = "answerdotai/ModernBERT-base"
 
 
 def read_tsv(path):
@@ -35,12 +37,16 @@ def read_tsv(path):
         "FacebookAI/roberta-base",
         "FacebookAI/xlm-roberta-base",
         "distilbert/distilbert-base-uncased",
+        "sentence-transformers/all-mpnet-base-v2",
+        MODERNBERT,
     ],
 )
 def test_logits_after_loading_and_after_exporting(shared_data, tmp_path, name):
-    data = {name: column[:8] for name, column in read_tsv(shared_data / "mrpc/dev.tsv").items()}
+    data = {name: column[:3] for name, column in read_tsv(shared_data / "mrpc/dev.tsv").items()}
+    data["#1 String"][0] *= 14  # long enough for a band
     pairs = data["#1 String"], data["#2 String"]
-    rig = Rig(data, model=name, lora_rank=1)  # adapters start at zero, and spare AdamW's memory
+    flags = {"task": "classification", "max_seq_length": 512, "packing": False}
+    rig = Rig(data, model=name, lora_rank=1, **flags)  # adapters start at zero, and spare memory
     packed = next(rig.packed())
     by_example = np.argsort(packed["slot_examples"][packed["slot_examples"] > 0])
     ours = rig.logits(packed)[by_example]
@@ -109,6 +115,24 @@ def test_loss_on_masked_records(shared_data):
     ours = tpukit.evaluate(model=name, task="mlm", test_files=path, **EXACT)["loss"]
     print(ours, theirs.item())
     assert ours == pytest.approx(theirs.item(), abs=1e-4)
+
+
+def test_modernberts_loss_on_wikitext(shared_data):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODERNBERT)
+    corpus = samples.read(shared_data / "wikitext2/valid.txt", "mlm")
+    documents = samples.documents(corpus, tokenizer, [100, 500, 1500])
+    rows = [samples.masked(row, tokenizer, 2048) for row in documents]
+    model, total = transformers.AutoModelForMaskedLM.from_pretrained(MODERNBERT), 0.0
+    for row in rows:
+        with torch.no_grad():
+            logits = model(torch.tensor([row["input_ids"]])).logits[0, row["masked_lm_positions"]]
+        hidden = torch.tensor(row["masked_lm_ids"])
+        total += torch.nn.functional.cross_entropy(logits, hidden, reduction="sum").item()
+    theirs = total / sum(len(row["masked_lm_ids"]) for row in rows)
+    data = {name: [row[name] for row in rows] for name in rows[0]}
+    ours = tpukit.evaluate(model=MODERNBERT, task="mlm", data=data, **EXACT)["loss"]
+    print(ours, theirs)
+    assert ours == pytest.approx(theirs, abs=1e-4)
 
 
 def test_named_entities(shared_data):

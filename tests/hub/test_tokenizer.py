@@ -115,3 +115,20 @@ def test_an_unfit_vocabulary_is_refused(load, files, message):
 
 def test_a_tokenizer_loads_from_a_bucket(load, bucket):
     assert load(BPE, "vocab.json", folder=f"{bucket.url}/tokenizer").encode("ab") == [0, 8, 2]
+
+
+def test_debertas_bare_sentencepiece_model_is_read(tmp_path):
+    """Its checkpoints come with spm.model, and with no tokenizer.json."""
+    import sentencepiece
+
+    specials = {"pad": "[PAD]", "bos": "[CLS]", "eos": "[SEP]", "unk": "[UNK]"}
+    options = {f"{role}_id": index for index, role in enumerate(specials)}
+    options.update({f"{role}_piece": token for role, token in specials.items()})
+    with (tmp_path / "spm.model").open("wb") as file:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(tiny.sentences(200)), model_writer=file, vocab_size=30, **options
+        )
+    tiny.config("deberta-v2").save_pretrained(tmp_path)
+    (tmp_path / "tokenizer_config.json").write_text('{"do_lower_case": false, "vocab_type": "spm"}')
+    pieces = sentencepiece.SentencePieceProcessor(str(tmp_path / "spm.model")).encode("w12 w7")
+    assert load_tokenizer(ModelSource(str(tmp_path)))("w12 w7")["input_ids"] == [1, *pieces, 2]

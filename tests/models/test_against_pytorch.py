@@ -16,18 +16,20 @@ from tpukit.models.families import FAMILIES
 pytestmark = pytest.mark.both_engines
 
 # Between them these have every family and every head. The other pairs are slow tests.
-ON_BOTH = [("modernbert", "classification"), ("deberta-v2", "mlm"), ("distilbert", "tagging")]
 ON_TENSORFLOW = [
-    *(("bert", "qa"), ("bert", "classification"), ("roberta", "multilabel"), ("roberta", "mlm")),
-    *(("xlm-roberta", "classification"), ("camembert", "regression"), ("mpnet", "mlm")),
-    *(("electra", "mlm"), ("modernbert", "mlm")),
+    *(("modernbert", "classification"), ("roberta", "classification"), ("distilbert", "mlm")),
+    *(("xlm-roberta", "multilabel"), ("camembert", "regression")),
+]
+ON_JAX = [
+    *(("bert", "qa"), ("bert", "classification"), ("roberta", "mlm"), ("distilbert", "tagging")),
+    *(("mpnet", "tagging"), ("electra", "mlm"), ("deberta-v2", "mlm")),
 ]
 BIASES = ("attention_bias", "mlp_bias", "norm_bias", "classifier_bias")
 
 
 def marks(case):
-    if case in ON_BOTH:
-        return []
+    if case in ON_JAX:
+        return [pytest.mark.slow_on_tensorflow]
     return [pytest.mark.slow_on_jax if case in ON_TENSORFLOW else pytest.mark.slow]
 
 
@@ -61,7 +63,8 @@ def tiny_rig(folder, task, **flags):
     [pytest.param(*x, marks=marks(x)) for x in itertools.product(FAMILIES, samples.HEADS)],
 )
 def test_logits_loss_and_gradients(tiny_model, tmp_path, family, task):
-    compare(tiny_model, tmp_path, family, task)
+    is_berts_block = family not in ("mpnet", "electra", "deberta-v2", "modernbert")
+    compare(tiny_model, tmp_path, family, task, packed_too=not is_berts_block)
 
 
 @pytest.mark.slow
@@ -81,10 +84,10 @@ def test_logits_loss_and_gradients(tiny_model, tmp_path, family, task):
     ],
 )
 def test_config_options_that_change_the_maths(tiny_model, tmp_path, family, task, config):
-    compare(tiny_model, tmp_path, family, task, **config)
+    compare(tiny_model, tmp_path, family, task, packed_too=True, **config)
 
 
-def compare(tiny_model, tmp_path, family, task, **config):
+def compare(tiny_model, tmp_path, family, task, packed_too, **config):
     settings = {
         "classification": {"num_labels": 3},
         "regression": {"num_labels": 1},
@@ -109,6 +112,10 @@ def compare(tiny_model, tmp_path, family, task, **config):
     theirs = {k: np.zeros(x.shape) if x.grad is None else x.grad.numpy() for k, x in named}
     ours = {name: torch.tensor(g) for name, g in gradients.items()}
     assert relative_error(to_theirs(ours, rig.network.spec.family), theirs) < 1e-4
+    if packed_too:
+        together, found = tiny_rig(folder, task, packing=True, micro_batch_size=3).gradients()
+        assert together == pytest.approx(loss, rel=1e-5)
+        assert relative_error(found, gradients) < 1e-5
 
 
 @pytest.mark.slow_on_jax

@@ -77,22 +77,17 @@ def test_recompute_saves_memory_in_xla_and_the_estimate_is_close():
 )
 def test_the_estimate_is_close_for_every_kind_of_block(family, task, rows, length, policy):
     shape = {"hidden_size": 256, "num_hidden_layers": 7, "intermediate_size": 384}
-    shape.update(vocab_size=1000, max_position_embeddings=length + 2, embedding_size=256)
-    shape.update({"local_attention": 128, "position_buckets": 256, "max_relative_positions": 512})
+    shape.update(vocab_size=1000, max_position_embeddings=length + 2, num_attention_heads=4)
+    shape.update(local_attention=128, position_buckets=256, max_relative_positions=512)
     shape.update({"embedding_size": 128} if family == "electra" else {})
-    spec = ModelSpec.from_config(
-        {**tiny.config(family, dropout=0.1).to_dict(), **shape, "layer_types": None}
-    )
+    config = {"model_type": family, **tiny.OWN_CONFIG[family], **shape}
+    spec = ModelSpec.from_config(config)
     task = task_class(task).of(Config.from_options(), Tokenizing(None, spec, length)).settled(None)
     layout = Layout(2 * rows, 1, length, length // 8 if task.name == "mlm" else 1, rows, policy)
-    estimate, actual = (
-        memory.estimate(task.architecture, layout, host.cpu()),
-        update_bytes(task, layout),
-    )
-    print(
-        f"{estimate.estimate / 2**20:.0f} {estimate.activations / 2**20:.0f} {actual / 2**20:.0f} MiB, {estimate.estimate / actual - 1:+.0%}"
-    )
-    assert estimate.estimate == pytest.approx(actual, rel=0.15)
+    estimate = memory.estimate(task.architecture, layout, host.cpu()).estimate
+    actual = update_bytes(task, layout)
+    print(f"{estimate / 2**20:.0f} MiB against {actual / 2**20:.0f}: {estimate / actual - 1:+.0%}")
+    assert estimate == pytest.approx(actual, rel=0.15)
 
 
 def test_a_large_contrastive_batch_never_holds_its_scores_and_the_estimate_is_close():

@@ -115,13 +115,15 @@ def _activations_per_token(model: Architecture, layout: Layout, kind: str) -> tu
     # The last block computes little but its slots. It, and the embeddings, keep some of each token.
     blocks = spec.layers - 1 + model.last_queries(length, layout.slots) / length
     kept, held = 5 * width + blocks * cost.kept, 0.0
-    stores = policy == "none" or terms
+    in_blocks, stores = False, policy == "none" or terms
     for number, queries, reach in model.attention(length, layout.slots):
         scores = spec.heads * reach.held
         own = (reach.copies - 1) * 2 * attended + scores * bool(reach.stored and stores)
         kept += number * own * queries / length
         held = max(held, scores)
+        in_blocks |= not reach.stored
     gradients = cost.gradients + held * (1 + _SWEEPS_FOR_TERM * terms)
+    gradients += 4 * attended * in_blocks  # the sums over the blocks, and what is cut into them
     if policy == "full":
         return (2 + spec.layers) * cost.carried, min(blocks, 1) * (cost.kept + held) + gradients
     working = gradients if stores else max(gradients, 2 * held)

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import keras
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.experimental.compilation_cache import compilation_cache
@@ -33,9 +34,19 @@ class Jax(Engine):
 
     mesh: Mesh
 
-    def scope(self) -> contextlib.AbstractContextManager[Any]:
-        """Variables wait on the host, as one device may have no room for them unsharded."""
-        return jax.default_device(jax.local_devices(backend="cpu")[0])
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        """Variables wait on the host, as one device may have no room for them unsharded.
+
+        A distribution that a script has set for `fit` would tie them to its own devices.
+        """
+        theirs = keras.distribution.distribution()
+        keras.distribution.set_distribution(None)
+        try:
+            with jax.default_device(jax.local_devices(backend="cpu")[0]):
+                yield
+        finally:
+            keras.distribution.set_distribution(theirs)
 
     def loading(self) -> contextlib.AbstractContextManager[Any]:
         return self.scope()

@@ -35,6 +35,8 @@ class ModernBert(Family):
         for name, least in ((_PERIOD, 1), ("local_attention", 2)):
             if not isinstance(value := spec.option(name), int) or value < least:
                 raise UsageError(f"The model's {name} must be {least} or more, not {value!r}.")
+        if not 0 <= (rate := spec.option("mlp_dropout")) < 1:
+            raise UsageError(f"The model's mlp_dropout must be from 0 to 1, not {rate!r}.")
         given = list(spec.config.get("layer_types") or ())
         if given != [_kind(spec, index) for index in range(len(given))]:
             raise UsageError(
@@ -140,7 +142,7 @@ class ModernBert(Family):
             # both halves of the MLP's middle, and their product.
             kept=4 * attended + 2 * (1 + wide) * width + 3 * inner,
             carried=wide * width,
-            gradients=(2 + wide) * width + 3 * inner,
+            gradients=(1 + wide) * width + inner,
             swept_forwards=(12 + 8 * wide) * width + 3 * inner,
             swept_backwards=(16 + 10 * wide) * width + 5 * inner,
         )
