@@ -52,6 +52,7 @@ def test_the_usual_names_are_recognised(names, text, label):
         ("text label", {"form": "pairs"}, "which columns hold the query"),
         ("sentence1 sentence2 same", {}, "does every pair match"),
         ("premise hypothesis label", {}, "may hold classes"),
+        ("question sentence label idx", {}, "may hold classes"),
         ("anchor positive label", {}, "may hold classes"),
         ("query document clicked", {}, "does every pair match"),
         ("query document negative label", {}, "not both"),
@@ -91,6 +92,7 @@ def test_beir_s_files_give_the_pairs_that_match(tmp_path, name):
     )
     chunk = read(tmp_path / name, split="test")
     assert (chunk.texts, chunk.labels) == ((["q", "q"], [["T x"], ["y"]]), [(2,), (1,)])
+    assert chunk.ids == [["1", "a"], ["1", "b"]]
     assert read(tmp_path / name, "pairs", "test").labels == [(2,), (1,), (0,)]
     with pytest.raises(UsageError, match=r"There is no .*dev\.tsv"):
         read(tmp_path, split="validation")

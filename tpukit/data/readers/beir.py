@@ -10,11 +10,11 @@ from typing import Any
 from tpukit import storage
 from tpukit.data.chunk import Columns, Remark
 from tpukit.data.readers import json_rows, streams, values
-from tpukit.data.readers.columns import GRADE
+from tpukit.data.readers.columns import GRADE, JUDGED
 from tpukit.data.readers.table import Row, Table
 from tpukit.errors import UsageError
 
-_NAMES = ("query", "positive", GRADE)
+_NAMES = ("query", "positive", GRADE, JUDGED)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,7 +65,8 @@ class Judged:
             elif document not in documents:
                 found.append(Remark(number, f"{self.corpus} has no _id {document!r}"))
             else:
-                found.append((number, (queries[query], [documents[document]], score)))
+                texts = queries[query], [documents[document]]
+                found.append((number, (*texts, score, (query, document))))
         return found
 
     def _texts(self, kind: str, ids: set[str]) -> dict[str, str]:

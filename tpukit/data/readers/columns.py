@@ -23,6 +23,7 @@ from tpukit.errors import UsageError
 from tpukit.options import as_flag
 
 GRADE = "qrels score"  # the label of a pair that is known to match, which says how well
+JUDGED = "qrels ids"  # those of its query and its document
 
 
 def select(source: str, names: Sequence[str], asked: Columns) -> Columns:
@@ -83,7 +84,8 @@ def _for_search(header: Header, asked: Columns) -> Columns:
     trained = (asked.remembered or Columns()).text[:2]
     if asked.form == "corpus":
         titled = header.find_all(("title", "text"))
-        return Columns(titled or header.recognise(DOCUMENT[:2]) or _to_embed(header, (), ()))
+        text = titled or header.recognise(DOCUMENT[:2]) or _to_embed(header, (), ())
+        return Columns(text, ids="_id" if "_id" in header.names else None)
     if asked.form == "search" and not asked.labelled:
         return Columns(_to_embed(header, text, trained))
     usual = _query_and_document(header)
@@ -109,7 +111,9 @@ def _for_search(header: Header, asked: Columns) -> Columns:
         if asked.label is not None or (label and not asked.text and not _is_positive(text)):
             raise UsageError(f"{header.source}: give negatives or a column of labels, not both.")
         return Columns(text, form="pairs")
-    if label and not is_sure and (key_of(text[0]) == "premise" or _is_positive(text)):
+    keys = tuple(map(key_of, text))
+    is_inference = keys[0] == "premise" or keys == ("question", "sentence")  # SNLI, or QNLI
+    if label and not is_sure and (is_inference or _is_positive(text)):
         raise unlike_scores(header.source, label)
     others = [name for name in header.names if name not in (*text, *asked.kept) and not is_id(name)]
     if label is None and others and not (asked.text or _is_positive(text)):
@@ -117,13 +121,14 @@ def _for_search(header: Header, asked: Columns) -> Columns:
             f"{header.source}: does every pair match, or does one of {listed(others)} say so? Name "
             f"that with --label_column, or if all match, pass {as_flags(Columns(text))}."
         )
-    return Columns(text, label, form="pairs")
+    return Columns(text, label, form="pairs", ids=JUDGED if label == GRADE else None)
 
 
 def unlike_scores(source: str, label: str | None) -> UsageError:
     return UsageError(
         f"{source}: {label!r} may hold classes, and not how alike the texts are. If a higher "
-        f"number does mean more alike, add --label_column={label}. If not, remove that column."
+        f"number does mean more alike, add --label_column={label}. In QNLI, RTE and SNLI a 0 marks "
+        "the pairs that match: give those a 1, and the others a 0."
     )
 
 
