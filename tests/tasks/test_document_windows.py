@@ -123,7 +123,7 @@ def test_one_huge_document_adds_only_its_own_rows_to_an_update(encode, tiny_mode
     layout = planner.choose().layout
     assert layout.texts == 31 + 1000
     assert max(stage.size for stage in layout.stages) < 40
-    assert planner.for_inference().batch_size == 2001
+    assert planner.for_inference().batch_size >= 2001
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,14 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+import transformers
 
 from tests import tiny
+from tpukit.config import Config
 from tpukit.data.masking import Masking
+from tpukit.data.tokenizing import Tokenizing
 from tpukit.errors import UsageError
+from tpukit.jobs.job import Job
 
 
 def mask(rows, step=0, **options):
@@ -44,6 +48,16 @@ def test_whole_words_are_chosen_together():
     np.testing.assert_array_equal(chosen[:, 2:-1][continues], chosen[:, 1:-2][continues])
     assert chosen.sum(1).max() == 15
     assert chosen.sum() / 200_000 == pytest.approx(0.15, abs=0.005)
+
+
+def test_any_white_space_begins_a_word_of_byte_level_bpe(byte_level_model):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(byte_level_model)
+    tokenizer.add_tokens(["  "])  # as ModernBERT's has
+    spec = Job(Config.from_options(model=byte_level_model)).task.spec
+    ids = tokenizer("a bc  d\ne\tč", add_special_tokens=False).input_ids
+    starts = Tokenizing(tokenizer, spec, None).word_starts()[ids]
+    words = map(tokenizer.decode, np.split(ids, np.flatnonzero(starts)))
+    assert list(words) == ["a", " bc", "  d", "\ne", "\tč"]
 
 
 def test_text_is_cut_into_full_blocks_with_nothing_lost(encode):

@@ -88,3 +88,14 @@ def test_a_larger_vocabulary_is_not_taken_for_added_tokens(encode, byte_level_mo
     tiny.config("roberta").save_pretrained(folder)
     with pytest.raises(UsageError, match="261 tokens and the model only 51"):
         encode("mlm", {"text": ["w1"]}, str(folder))
+
+
+def test_raw_text_to_tag_has_the_tokens_that_its_words_were_learned_by(encode, byte_level_model):
+    raw, split = (
+        [list(x["input_ids"]) for x in encode("tagging", data, byte_level_model, labelled=False)[1]]
+        for data in (
+            {"text": ["  Ann  went\n\nto\tParis "]},
+            {"tokens": [["Ann", "went", "to", "Paris"]]},
+        )
+    )
+    assert raw == split

@@ -21,6 +21,8 @@ Tokens = dict[str, list[Any]]
 """`input_ids` and `token_type_ids`, each a list per example."""
 
 _PROBE = ("Crème Brûlée isn't  2,5× 東京 😀", " a second TEXT.")  # noqa: RUF001
+_SPACES = " \t\n\r"  # as an added token has them: ModernBERT has one for each run of spaces
+_SPACES_AS_BYTES = "ĠĉĊč"  # as byte-level BPE writes those. SentencePiece writes a space as ▁.
 _LONGEST_HEAD = 1 << 20  # characters that are searched for the tokens that an example keeps
 
 
@@ -103,10 +105,11 @@ class Tokenizing:
         """For each id, whether it begins a word."""
         vocabulary = self.backend.get_vocab()
         inner = getattr(self.backend.model, "continuing_subword_prefix", None)
+        is_byte_level = "Ġ" in "".join(self.backend.encode("a a").tokens)
+        spaces = tuple(_SPACES + (_SPACES_AS_BYTES if is_byte_level else "▁"))
         starts = np.ones(self.backend.get_vocab_size(), bool)
         for token, id_ in vocabulary.items():
-            # Byte-level BPE writes a space as Ġ, and SentencePiece as ▁.
-            starts[id_] = not token.startswith(inner) if inner else token.startswith(("Ġ", "▁"))
+            starts[id_] = not token.startswith(inner) if inner else token.startswith(spaces)
         return starts
 
     def as_trained(self, by_word: bool) -> Any | None:

@@ -14,11 +14,13 @@ from tpukit.data.tokenizing import Tokenizing
 
 @dataclasses.dataclass(frozen=True)
 class Sentence:
-    """Attributes:
-    body: Where the tokens begin and end that lie within the special ones.
-    starts: The position of the token that takes each tag, by the index of the tag.
-    words: None for input that is already tokenized.
-    text: As it was written, if the tokenizer split it.
+    """One input's tokens, of any number, with the special ones around them.
+
+    Attributes:
+        body: Where the tokens begin and end that lie within the special ones.
+        starts: The position of the token that takes each tag, by the index of the tag.
+        words: None for input that is already tokenized.
+        text: As it was written, if the tokenizer split it.
     """
 
     ids: list[int]
@@ -92,8 +94,9 @@ def _from_words(sentences: Sequence[list[str]], tokenizing: Tokenizing) -> Itera
 
 
 def _from_texts(texts: Sequence[str], tokenizing: Tokenizing) -> Iterator[Sentence]:
-    space = " " * tokenizing.marks_spaces
-    spaced = (text and space + characters.spaced(text).removeprefix(space) for text in texts)
+    spaced = map(characters.spaced, texts)
+    if tokenizing.marks_spaces:  # Each word was learned with one space before it.
+        spaced = map(_with_single_spaces, spaced)
     inputs = list(map(pieces.cut, spaced))
     encoded = pieces.encode(tokenizing.backend.encode_batch, inputs, add_special_tokens=False)
     for text, parts, encodings in zip(texts, inputs, encoded, strict=True):
@@ -104,6 +107,10 @@ def _from_texts(texts: Sequence[str], tokenizing: Tokenizing) -> Iterator[Senten
             ids += encoding.ids
         sentence = _framed(ids, list(words), list(words.values()), tokenizing)
         yield dataclasses.replace(sentence, text=text)
+
+
+def _with_single_spaces(text: str) -> str:
+    return "".join(f" {word}" for word in text.split())
 
 
 def _words(text: str, encoding: Any) -> list[tuple[int, str]]:
