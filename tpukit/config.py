@@ -364,13 +364,15 @@ class Config:
         classes, markers = (
             set(map(o.label_name, x)) for x in (self.task.labels, self.data.unlabelled)
         )
-        for name in sorted(classes & markers):
-            raise UsageError(f"--labels and --unlabelled both list {name}. Remove it from one.")
+        if both := classes & markers:
+            raise UsageError(
+                f"--labels and --unlabelled both list {min(both)}. Remove it from one."
+            )
 
     @classmethod
     def from_options(cls, **options: Any) -> "Config":
-        for name in options.keys() - FIELDS.keys():
-            raise UsageError(unknown_option(name))
+        if unknown := options.keys() - FIELDS.keys():
+            raise UsageError(unknown_option(min(unknown)))
         groups: dict[str, Any] = {
             group: kind(**{name: options[name] for name in names_in(kind) if name in options})
             for group, kind in GROUPS.items()
@@ -387,6 +389,7 @@ class Config:
             raise UsageError(f"--loss={self.task.loss} is not a loss of --task={task}.")
 
     def options(self) -> dict[str, Any]:
+        """The value of every flag, by its name."""
         return {k: v for group in GROUPS for k, v in vars(getattr(self, group)).items()}
 
     def to_flags(self) -> list[str]:
@@ -395,6 +398,7 @@ class Config:
         return [o.as_flag(n, values[n]) for n in TRAINING_OPTIONS if values[n] not in (None, ())]
 
     def require(self, name: str) -> Any:
+        """The value of a flag that must be set."""
         value = self.options()[name]
         if value is None:
             raise UsageError(f"--{name} is required. {FIELDS[name].metadata['help']}")
@@ -407,6 +411,7 @@ class Config:
 
 
 def is_for(flag: str, task: str) -> bool:
+    """A flag that names no tasks is for all."""
     return task in (FIELDS[flag].metadata["tasks"] or [task])
 
 
@@ -440,6 +445,7 @@ _TRAINER_FLAGS = {
     "gradient_accumulation_steps": _WHOLE_BATCH,
     "gradient_checkpointing": "--recompute=full, or nothing: it is used when it is needed",
     "group_by_length": "nothing: packing removes the padding",
+    "max_length": "--max_seq_length",
     "model_name_or_path": "--model",
     "model_revision": "--revision",
     "pad_to_max_length": "nothing: packing removes the padding",

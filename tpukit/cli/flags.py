@@ -22,19 +22,10 @@ class Command:
 
 _MODEL = ("model", "revision", "tokenizer")
 _READING = ("text_columns", "feature_names", "encoding", "skip_bad_rows", "max_seq_length")
+_PROMPTS = ("query_prompt", "document_prompt", "prompt")
 _RUNNING = (
-    "task",
-    "doc_stride",
-    "may_abstain",
-    "max_answer_length",
-    *("truncate_dim", "query_prompt", "document_prompt", "prompt"),
-    "cache_dir",
-    "backend",
-    "device",
-    "tpu",
-    "precision",
-    "micro_batch_size",
-    "packing",
+    *("task", "doc_stride", "may_abstain", "max_answer_length", "truncate_dim", *_PROMPTS),
+    *("cache_dir", "backend", "device", "tpu", "precision", "micro_batch_size", "packing"),
 )
 COMMANDS = {
     "train": Command("Fine-tune a model, or resume doing so.", c.TRAINING_OPTIONS),
@@ -65,27 +56,25 @@ COMMANDS = {
     "plan": Command(
         "Say whether a job fits a device, and how it would be run.",
         (
-            *(
-                *_MODEL,
-                "config_overrides",
-                "task",
-                "lora_rank",
-                *c.names_in(c.PlanOptions),
-                "train_files",
-                "unlabelled",
-                *_READING,
-            ),
+            *(*_MODEL, "config_overrides", "lora_rank", *c.names_in(c.PlanOptions)),
+            *("task", "doc_stride", "line_by_line", "mlm_probability", "loss", "matryoshka_dims"),
+            *("train_files", "unlabelled", *_READING),
             *("batch_size", "num_train_epochs", "max_steps"),
-            *("precision", "micro_batch_size", "recompute", "packing"),
-            *("backend", "shard_optimizer", "loss", "matryoshka_dims"),
-            *("doc_stride", "line_by_line", "mlm_probability"),
+            *(
+                "backend",
+                "precision",
+                "micro_batch_size",
+                "recompute",
+                "shard_optimizer",
+                "packing",
+            ),
         ),
     ),
     "prepare": Command(
         "Tokenize data of any size into shuffled TFRecord shards.",
         (
             *(*_MODEL, "task", "labels", "unlabelled", "doc_stride", "line_by_line"),
-            *("loss", "query_prompt", "document_prompt", "prompt"),
+            *("loss", *_PROMPTS),
             *("input_files", "label_column", *_READING, "output_dir", "overwrite_output_dir"),
         ),
     ),
@@ -129,11 +118,10 @@ def describe(name: str) -> tuple[str, str]:
     """A flag as it is written, with its default, and its help."""
     field = c.FIELDS[name]
     if _is_switch(name):
-        return f"--[no]{name}" if field.default is not False else f"--{name}", field.metadata[
-            "help"
-        ]
-    default = "..." if field.default in (None, ()) else field.default
-    return f"--{name}={default}", field.metadata["help"]
+        written = f"--{name}" if field.default is False else f"--[no]{name}"
+    else:
+        written = f"--{name}={'...' if field.default in (None, ()) else field.default}"
+    return written, field.metadata["help"]
 
 
 def help_text(command: str | None = None) -> str:

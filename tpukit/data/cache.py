@@ -15,7 +15,15 @@ from tpukit import storage
 from tpukit.console import say
 from tpukit.data import retention
 from tpukit.data.chunk import Columns
-from tpukit.data.manifest import FORMAT_VERSION, MANIFEST, SKIPPED, Manifest, Records, digest
+from tpukit.data.manifest import (
+    FORMAT_VERSION,
+    MANIFEST,
+    SKIPPED,
+    Manifest,
+    Records,
+    digest,
+    unsuitable,
+)
 from tpukit.data.preparing import Encoding, Request, write_records
 from tpukit.data.readers import Source, patterns_in
 from tpukit.data.run_files import is_shard
@@ -59,21 +67,19 @@ def is_prepared_file(name: str) -> bool:
 def open_prepared(folder: str, encoding: Encoding, request: Request) -> Records:
     records = Records.open(folder, folder)
     made, wanted = records.manifest.settings, encoding.settings
-    remedy = "Run `tpukit prepare` again with this job's flags."
     if made["tokenizer"] != wanted["tokenizer"]:
-        raise UsageError(f"{folder} was prepared with another tokenizer. {remedy}")
+        raise unsuitable(folder, "was prepared with another tokenizer")
     if made["task"] != wanted["task"]:
-        raise UsageError(f"{folder} was prepared for --task={made['task']}. {remedy}")
-    if (longest := max(records.manifest.lengths)) > wanted["max_seq_length"]:
-        raise UsageError(
-            f"{folder} has examples of {longest} tokens, and --max_seq_length is "
-            f"{wanted['max_seq_length']}. {remedy}"
+        raise unsuitable(folder, f"was prepared for --task={made['task']}")
+    if (longest := max(records.manifest.lengths)) > (limit := wanted["max_seq_length"]):
+        raise unsuitable(
+            folder, f"has examples of {longest} tokens, and --max_seq_length is {limit}"
         )
     for flag in ("line_by_line", "doc_stride"):
         if made.get(flag) != wanted.get(flag):
-            raise UsageError(f"{folder} was prepared with another value of --{flag}. {remedy}")
+            raise unsuitable(folder, f"was prepared with another value of --{flag}")
     if request.labelled and "labels" not in records.manifest.features:
-        raise UsageError(f"{folder} was prepared without labels. {remedy}")
+        raise unsuitable(folder, "was prepared without labels")
     return dataclasses.replace(records, limit=request.limit)
 
 

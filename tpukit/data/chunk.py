@@ -61,7 +61,7 @@ class Columns:
                 the queries, then each one's list of documents, then any lists of negatives.
             "search": only to ask with. It reads "pairs", or else texts with a "class".
             "corpus": only to ask with. It reads documents, which may have a title.
-        ids: The column that identifies a question.
+        ids: The column that identifies a question, a document, or a query and its document.
         kept: Further columns, whose cells are handed on as they are.
         by_file: Whether each file is one example.
         labelled: Whether labels are read at all.
@@ -110,7 +110,7 @@ class Chunk:
             `masked_lm_weights`, which have a length of their own.
         labels: In the form that `columns` names, or None where the input has no labels.
         columns: The columns that were read, so that a trained model can ask for them again.
-        ids: The id of each question, where the input has them.
+        ids: The cells of `columns.ids`.
         classes: The name of each class id in `labels`, where the format declares them.
         files: Where each file is an example, the file of each number.
         remarks: The rows among these that the reader left out, or has doubts about.

@@ -17,6 +17,7 @@ FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 SKIPPED = "skipped_rows.jsonl"
 SHARD_PREFIX = "tpukit-"
+_SAMPLE = 100_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,13 +29,16 @@ class Shard:
 
 @dataclasses.dataclass(frozen=True)
 class Manifest:
-    """Attributes:
-    settings: All that decided the encoding: the task, the length, the tokenizer's fingerprint.
-    features: The numeric features of every record, with their types.
-    lengths: How many examples have each length.
-    positions: The same for the number of scored positions, if the records list them.
-    columns: The columns of the input that were read.
-    counts: How many examples were `truncated`, and the rows of each of the ledger's kinds.
+    """All that is known of some records without reading them. Its counts are exact.
+
+    Attributes:
+        settings: All that decided the encoding: the task, the length, the tokenizer's fingerprint.
+        features: The numeric features of every record, with their types.
+        lengths: How many texts have each length. Most examples are one text.
+        positions: How many examples have each number of scored positions, if the records list
+            them. An example of several texts has one in each.
+        columns: The columns of the input that were read.
+        counts: How many examples were `truncated`, and the rows of each of the ledger's kinds.
     """
 
     settings: dict[str, Any]
@@ -112,6 +116,10 @@ class Records:
             features = tfrecord.Example.FromString(payload).features.feature
             yield {name: getattr(f, f.WhichOneof("kind")).value for name, f in features.items()}
 
+    def sampled_labels(self) -> list[Any]:
+        """The labels of each of the first records, which stand for all if they are shuffled."""
+        return [record["labels"] for record in islice(self, _SAMPLE)]
+
     def payloads(self) -> Iterator[bytes]:
         return islice(self._payloads(), self.examples)
 
@@ -119,6 +127,11 @@ class Records:
         for path in self.paths:
             with storage.open_read(path) as file:
                 yield from tfrecord.read_records(file, path)
+
+
+def unsuitable(folder: str, reason: str) -> UsageError:
+    """The error for prepared records that this job would have made otherwise."""
+    return UsageError(f"{folder} {reason}. Run `tpukit prepare` again with this job's flags.")
 
 
 def digest(value: Any) -> str:

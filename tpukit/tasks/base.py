@@ -19,7 +19,7 @@ from tpukit.config import USUAL_LENGTH, Config
 from tpukit.data import labels as labelling
 from tpukit.data.chunk import Chunk, Fault
 from tpukit.data.labels import LabelSurvey
-from tpukit.data.manifest import Manifest, Records
+from tpukit.data.manifest import Manifest, Records, unsuitable
 from tpukit.data.shards import Examples
 from tpukit.data.tokenizing import Tokenizing, Tokens
 from tpukit.errors import UsageError
@@ -129,12 +129,10 @@ class Task(abc.ABC):
         else:
             kept = markers & set(manifest.labels.written)
         if kept:
-            raise UsageError(
-                f"{folder} was prepared without --unlabelled={min(kept)}. Run `tpukit prepare` "
-                "again with this job's flags."
-            )
+            raise unsuitable(folder, f"was prepared without --unlabelled={min(kept)}")
 
     def survey(self, chunks: Iterable[Chunk]) -> LabelSurvey | None:
+        """A first pass over labelled input, for the classes that `encode` is to number."""
         return None
 
     def tokenized(
@@ -145,7 +143,8 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def encode(
         self, chunks: Iterable[Chunk], labels: LabelSurvey | None, counts: Counter[str]
-    ) -> Iterator[Examples]: ...
+    ) -> Iterator[Examples]:
+        """The features of `kinds` for each example. It adds to `counts` what a run should know."""
 
     # The model.
 
@@ -203,7 +202,8 @@ class Task(abc.ABC):
     # In the pipeline and the step.
 
     @abc.abstractmethod
-    def targets(self, manifest: Manifest) -> Targets: ...
+    def targets(self, manifest: Manifest) -> Targets:
+        """What tf.data is to make of these records: their scored positions and labels."""
 
     def training_targets(self, manifest: Manifest) -> Targets:
         return self.targets(manifest)
@@ -228,6 +228,7 @@ class Task(abc.ABC):
         """
 
     def from_loss(self, loss: float) -> dict[str, float]:
+        """The metrics that follow from the mean loss."""
         return {}
 
     @abc.abstractmethod
@@ -267,10 +268,8 @@ class TaskWithClasses(Task):
         super().check_prepared(folder, manifest)
         lost = set(manifest.settings.get("unlabelled", ())) & set(self.named)
         if lost and manifest.counts.get("unlabelled"):
-            raise UsageError(
-                f"{folder} was prepared with the label {min(lost)} left out, as unlabelled. "
-                "Run `tpukit prepare` again with this job's flags."
-            )
+            reason = f"was prepared with the label {min(lost)} left out, as unlabelled"
+            raise unsuitable(folder, reason)
 
     def settled(self, train: Manifest | None) -> Self:
         found = train.labels if train else None

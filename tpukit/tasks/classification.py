@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
 from collections import Counter
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tpukit import options
 from tpukit.data import labels as labelling
 from tpukit.data.chunk import Chunk
 from tpukit.data.labels import LabelSurvey
@@ -127,18 +129,13 @@ class Classification(TaskWithClasses):
                 counts[index] += number
             even = sum(found.counts) / len(counts)
             return tuple(even / counts.get(index, even) for index in range(len(self.classes)))
-        try:
-            weights = [float(weight) for weight in asked]
-        except ValueError:
-            weights = [math.nan]
-        if asked and (
-            len(weights) != len(self.classes) or not all(0 < w < math.inf for w in weights)
-        ):
-            raise UsageError(
-                f"--class_weights must be `balanced`, or {len(self.classes)} numbers above 0, for "
-                f"the classes {labelling.describe(self.classes)}."
-            )
-        return tuple(weights)
+        if len(asked) in (0, len(self.classes)):
+            with contextlib.suppress(ValueError):
+                return tuple(map(options.positive, asked))
+        raise UsageError(
+            f"--class_weights must be `balanced`, or {len(self.classes)} numbers above 0, for "
+            f"the classes {labelling.describe(self.classes)}."
+        )
 
 
 TASK = Classification

@@ -18,7 +18,7 @@ from tpukit.data import labels as labelling
 from tpukit.data.chunk import Chunk, Fault
 from tpukit.data.labels import LabelSurvey
 from tpukit.data.ledger import Ledger
-from tpukit.data.manifest import Manifest, Records
+from tpukit.data.manifest import Manifest, Records, unsuitable
 from tpukit.data.readers import Source
 from tpukit.data.readers.beir import titled
 from tpukit.data.readers.columns import GRADE, role_of
@@ -31,7 +31,16 @@ from tpukit.options import label_name
 from tpukit.tasks import prompts, retrieval
 from tpukit.tasks.base import Scored, missing_labels
 from tpukit.tasks.correlation import correlations
-from tpukit.tasks.several_texts import Example, SeveralTexts, Text, as_batch, rows
+from tpukit.tasks.several_texts import (
+    Example,
+    SeveralTexts,
+    Text,
+    as_batch,
+    id_key,
+    key,
+    known_by,
+    rows,
+)
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -41,14 +50,15 @@ if TYPE_CHECKING:
     from tpukit.data.pipeline import Features, Targets
 
 _CORRELATIONS = ("pearson", "spearman")
-_SAMPLE = 100_000  # shuffled records, whose scores are looked at
 
 
 @dataclasses.dataclass(frozen=True)
 class Embedding(SeveralTexts):
-    """Attributes:
-    trains_on: The kind of the training data, if there is any.
-    corpus: Documents that are encoded after the examples, for those to search.
+    """An example is a query and its documents, a scored pair, or two texts of one class.
+
+    Attributes:
+        trains_on: The kind of the training data, if there is any.
+        corpus: Documents that are encoded after the examples, for those to search.
     """
 
     head_class = heads.Embedder
@@ -90,10 +100,7 @@ class Embedding(SeveralTexts):
     def check_prepared(self, folder: str, manifest: Manifest) -> None:
         super().check_prepared(folder, manifest)
         if manifest.settings["prompts"] != self.settings["prompts"]:
-            raise UsageError(
-                f"{folder} was prepared with other prompts. Run `tpukit prepare` again with this "
-                "job's flags."
-            )
+            raise unsuitable(folder, "was prepared with other prompts")
 
     def faults(self, chunk: Chunk) -> list[Fault]:
         has_classes = chunk.columns.form == "class"
@@ -102,9 +109,10 @@ class Embedding(SeveralTexts):
 
     def survey(self, chunks: Iterable[Chunk]) -> LabelSurvey | None:
         first = next(chunks := iter(chunks))
+        chunks = itertools.chain([first], chunks)
         if first.columns.form != "class":
-            return None
-        found = labelling.survey(itertools.chain([first], chunks), several=False)
+            return super().survey(chunks)
+        found = labelling.survey(chunks, several=False)
         found.refuse_doubts(self.config.task.labels)
         return found
 
@@ -122,22 +130,30 @@ class Embedding(SeveralTexts):
         asked = self.config.task
         if kind != "pairs" and (asked.query_prompt or asked.document_prompt) and not asked.prompt:
             raise UsageError(f"Texts with {kind} are no queries or documents. Use --prompt.")
+        corpus = self._corpus()
+        if not (first.ids and all(each.ids for each in itertools.islice(self._corpus(), 1))):
+            chunks, corpus = (_without_ids(each) for each in (chunks, corpus))
         if columns.form == "pairs":
             yield from self._pairs(chunks, are_alike=kind == "scores")
         elif columns.label:
             yield from self._within_classes(chunks)
         else:
             yield from self._alone(chunks, self._role(columns.text[0]))
+        yield from self._alone(corpus, "document")
+
+    def _corpus(self) -> Iterator[Chunk]:
         if self.corpus:
-            ledger = Ledger(skip_bad_rows=self.corpus.asked.skip_bad_rows)
-            yield from self._alone(self.corpus.chunks(ledger), "document")
+            yield from self.corpus.chunks(Ledger(skip_bad_rows=self.corpus.asked.skip_bad_rows))
 
     def _pairs(self, chunks: Iterable[Chunk], are_alike: bool) -> Iterator[Example]:
         query, document = map(self._prompt, (None, None) if are_alike else ("query", "document"))
         for row in itertools.chain.from_iterable(map(rows, chunks)):
+            asking, group = query(row.query, id_=row.query_id), key(row.query)
             negatives = list(map(document, row.negatives))
             for positive, label in row.documents:
-                yield Example([query(row.query), document(positive, label), *negatives], row.query)
+                yield Example(
+                    [asking, document(positive, label, row.document_id), *negatives], group
+                )
 
     def _within_classes(self, chunks: Iterable[Chunk]) -> Iterator[Example]:
         """A text's positive is the one before it in its class, and the first one's is the last."""
@@ -148,15 +164,17 @@ class Embedding(SeveralTexts):
             for written, label in zip(chunk.texts[0], chunk.labels or (), strict=True):
                 text, name = prompt(written), label_name(label)
                 if name in lasts:
-                    yield Example([text, lasts[name]], name)
+                    yield Example([text, lasts[name]], key(name))
                 firsts.setdefault(name, text)
                 lasts[name] = text
-        yield from (Example([text, lasts[name]], name) for name, text in firsts.items())
+        yield from (Example([text, lasts[name]], key(name)) for name, text in firsts.items())
 
     def _alone(self, chunks: Iterable[Chunk], role: str | None) -> Iterator[Example]:
         prompt = self._prompt(role)
         for chunk in chunks:
-            yield from (Example([prompt(titled(*x))]) for x in zip(*chunk.texts, strict=True))
+            ids = map(id_key, chunk.ids) if chunk.ids else [None] * len(chunk)
+            for id_, *parts in zip(ids, *chunk.texts, strict=True):
+                yield Example([prompt(titled(*parts), id_=id_)])
 
     def _role(self, column: str) -> str | None:
         """Whose prompt goes before a column that is embedded by itself."""
@@ -207,7 +225,7 @@ class Embedding(SeveralTexts):
     def study(self, train: Records) -> dict[str, Any]:
         """Refuses scores that would teach nothing, or that the loss would go against."""
         if self.trains_on == "scores":
-            scores = {record["labels"][1] for record in itertools.islice(train, _SAMPLE)}
+            scores = {score for _, score in train.sampled_labels()}
             if len(scores) == 1 and self._loss == "cosent":
                 raise UsageError(
                     f"Every pair has the score {min(scores):g}. If they all match, add "
@@ -261,7 +279,8 @@ class Embedding(SeveralTexts):
     def metrics(self, scored: Scored, manifest: Manifest) -> dict[str, Any]:
         if kind_of(manifest) == "scores":
             return self._of_scores(scored)
-        found = self.collection(scored, manifest)
+        by_id = (({**record, "keys": known_by(record)}, x) for record, x in scored)
+        found = self.collection(by_id, manifest)
         return {"examples": len(found.queries), **found.scores(SCALE if self.modules.cosine else 1)}
 
     def collection(self, scored: Scored, manifest: Manifest) -> retrieval.Collection:
@@ -290,6 +309,11 @@ def _kind(text: Sequence[str], label: str | None) -> str:
     if label in (None, GRADE):
         return "pairs"
     return "classes" if len(text) == 1 else "scores"
+
+
+def _without_ids(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """Judgements and a corpus can only be matched by their texts, unless both have ids."""
+    return (dataclasses.replace(chunk, ids=None) for chunk in chunks)
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

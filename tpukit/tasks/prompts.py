@@ -34,6 +34,6 @@ class Prompt:
             ids = tokenizing.backend.encode(self("").parts[0]).ids
             self._unpooled = len(ids) - len(tokenizing.frame[1])
 
-    def __call__(self, written: str, label: float = 0.0) -> Text:
+    def __call__(self, written: str, label: float = 0.0, id_: int | None = None) -> Text:
         whole = self._words + written
-        return Text((whole.lower() if self._lower else whole,), written, self._unpooled, label)
+        return Text((whole.lower() if self._lower else whole,), written, self._unpooled, label, id_)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import array
 import dataclasses
-import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -31,7 +30,6 @@ if TYPE_CHECKING:
     from tpukit.data.pipeline import Features, Targets
 
 _LARGEST = 1e15  # so that a squared error is still a float32
-_SAMPLE = 100_000  # shuffled records, from which the scale is taken
 _FLAT = 0.02  # answers that spread less than this share of the labels' spread are one number
 
 
@@ -57,8 +55,7 @@ class Regression(Task):
 
     def study(self, train: Records) -> dict[str, Any]:
         """A trained head keeps its units, and so its answers, unless the labels are far off."""
-        labels = [record["labels"][0] for record in itertools.islice(train, _SAMPLE)]
-        scale = TargetScale.of_targets(np.array(labels))
+        scale = TargetScale.of_targets(np.array([label for (label,) in train.sampled_labels()]))
         if self.keep_head:
             if TargetScale.of_config(self.spec.config).reaches(scale):
                 return {}

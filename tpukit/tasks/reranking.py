@@ -11,18 +11,26 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tpukit.data.chunk import Chunk, Fault
-from tpukit.data.manifest import Manifest, Records
+from tpukit.data.manifest import Manifest, Records, unsuitable
 from tpukit.errors import UsageError
 from tpukit.models import heads
 from tpukit.models.heads.modules import Modules
 from tpukit.tasks import retrieval
 from tpukit.tasks.base import Scored
-from tpukit.tasks.several_texts import MOST_TEXTS, Example, SeveralTexts, Text, as_batch, key, rows
+from tpukit.tasks.several_texts import (
+    MOST_TEXTS,
+    Example,
+    SeveralTexts,
+    Text,
+    as_batch,
+    key,
+    known_by,
+    rows,
+)
 
 if TYPE_CHECKING:
     from tpukit.data.pipeline import Targets
 
-_SAMPLE = 100_000  # shuffled records, whose labels are looked at
 _NOTHING_TO_RANK = (
     "has both a better and a worse document. Give labels, or negatives: `tpukit mine` can find "
     "them."
@@ -48,10 +56,7 @@ class Reranking(SeveralTexts):
     def check_prepared(self, folder: str, manifest: Manifest) -> None:
         super().check_prepared(folder, manifest)
         if manifest.settings["listwise"] != self.listwise:
-            raise UsageError(
-                f"{folder} was prepared for another --loss. Run `tpukit prepare` again with this "
-                "job's flags."
-            )
+            raise unsuitable(folder, "was prepared for another --loss")
 
     def faults(self, chunk: Chunk) -> list[Fault]:
         most, allowed = 1.0, "from 0 to 1 (for grades use --loss=listwise, or --task=regression)"
@@ -75,7 +80,7 @@ class Reranking(SeveralTexts):
 
     def study(self, train: Records) -> dict[str, Any]:
         """Refuses data that has nothing to tell apart."""
-        labels = [record["labels"] for record in itertools.islice(train, _SAMPLE)]
+        labels = train.sampled_labels()
         lists = labels if self.listwise else [list(itertools.chain(*labels))]
         if all(len(set(each)) == 1 for each in lists):
             raise UsageError(f"No query of {train.name} {_NOTHING_TO_RANK}")
@@ -103,7 +108,7 @@ class Reranking(SeveralTexts):
         for record, logits in scored:
             examples += 1
             labels, own = np.array(record["labels"]), queries[record["group"][0]]
-            for document, *found in zip(record["keys"], labels, logits[:, 0], strict=True):
+            for document, *found in zip(known_by(record), labels, logits[:, 0], strict=True):
                 own[document] = max(own.get(document, (-1.0, 0.0)), tuple(found))
             if self.listwise:
                 losses.append(-labels @ special.log_softmax(logits[:, 0]) / (labels.sum() or 1))
@@ -131,18 +136,21 @@ class Reranking(SeveralTexts):
 
 def _candidates(chunk: Chunk) -> Iterator[tuple[Example, str | None]]:
     """Each row's pairs, and its place if it is only one of its query's labelled rows."""
-    for index, (query, documents, negatives) in enumerate(rows(chunk)):
-        pairs = documents + [(each, 0.0) for each in negatives]
-        texts = [Text((query, document), document, label=label) for document, label in pairs]
+    for index, row in enumerate(rows(chunk)):
+        pairs = row.documents + [(each, 0.0) for each in row.negatives]
+        texts = [Text((row.query, x), x, label=label, id=row.document_id) for x, label in pairs]
         is_part = chunk.labels is not None and len(texts) == 1
-        yield Example(texts, query), chunk.where(index) if is_part else None
+        yield (
+            Example(texts, row.query_id or key(row.query)),
+            chunk.where(index) if is_part else None,
+        )
 
 
 def _by_query(lists: Iterable[tuple[Example, str | None]]) -> Iterator[Example]:
     """Joins the rows of a query that each have one labelled document."""
     seen: set[int] = set()
-    for query, run in itertools.groupby(lists, lambda x: x[1] and key(x[0].group)):
-        if not query:
+    for query, run in itertools.groupby(lists, lambda x: x[0].group if x[1] else None):
+        if query is None:
             yield from (example for example, _ in run)
             continue
         examples, places = zip(*itertools.islice(run, MOST_TEXTS + 1), strict=True)
@@ -151,7 +159,7 @@ def _by_query(lists: Iterable[tuple[Example, str | None]]) -> Iterator[Example]:
                 f"{places[0]}: for --loss=listwise, a query's rows must follow each other, and be "
                 f"at most {MOST_TEXTS:,}. Sort the data by its query."
             )
-        seen.add(query)  # type: ignore[arg-type]
+        seen.add(query)
         yield Example([each.texts[0] for each in examples], examples[0].group)
 
 

@@ -1,7 +1,7 @@
 """Cuts a sequence that is too long for a row into overlapping windows."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ def windows(length: int, room: int, overlap: int) -> list[range]:
     return [range(start, min(start + room, length)) for start in starts]
 
 
-def by_input(scored: Any) -> Iterator[list[Window]]:
+def by_input(scored: Iterable[Window]) -> Iterator[list[Window]]:
     """Groups consecutive windows by the input that they were cut from."""
     for _, group in itertools.groupby(scored, lambda window: window[0]["input"][0]):
         yield list(group)
