@@ -3,17 +3,20 @@
 import itertools
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import transformers
 
 import tpukit
 from tests import tiny
-from tpukit.config import Config
+from tpukit.config import Config, OutputOptions
 from tpukit.data import pieces
 from tpukit.devices import table
 from tpukit.errors import UsageError
 from tpukit.jobs.job import Job
+from tpukit.planner.workload import Workload
+from tpukit.runs.run_folder import Identity, RunFolder
 from tpukit.tasks import document_windows
 
 WINDOWS = {"max_seq_length": 16, "doc_stride": 3}
@@ -144,6 +147,22 @@ def test_a_model_remembers_only_the_windows_that_it_was_trained_on(
     (model / "config.json").write_text(json.dumps(config))
     task = Job(Config.from_options(model=model, **flags), trained=True).task
     assert (task.settings.get("doc_stride"), task.tokenizing.max_length) == (stride, 16)
+
+
+def test_a_run_of_the_first_release_resumes_without_the_flags_that_it_ignored(tmp_path):
+    run = shutil.copytree(Path(__file__).parents[1] / "released/0.1.0/unfinished", tmp_path / "run")
+    record = json.loads((run / "run.json").read_text())
+    noted = {**record["maths"], "doc_stride": 128, "line_by_line": True}
+    (run / "run.json").write_text(json.dumps({**record, "maths": noted}))
+    folder = RunFolder(str(run), OutputOptions())
+    assert folder.continues(Identity(record["maths"], record["steps"], record["ending"]))
+
+
+def test_room_is_kept_for_as_many_huge_examples_as_can_meet():
+    """Of 40 among a million, the odds of six in one update are 2.5e-21, and of five 1.6e-17."""
+    room = Workload({16: 1}, texts={1: 10**6, 4096: 40}).room_for(32)
+    assert 5 * 4096 + 27 <= room < 7 * 4096
+    assert Workload({16: 1}, texts={3: 1}).room_for(32) == 96
 
 
 @pytest.mark.parametrize(

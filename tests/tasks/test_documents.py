@@ -9,8 +9,9 @@ from torch.nn import functional
 import tpukit
 from tests import samples, tiny
 from tests.training.test_gathered import SPILLING, assert_equal, backwards, ours
+from tpukit.errors import UsageError
 
-pytestmark = pytest.mark.both_engines
+pytestmark = [pytest.mark.both_engines, pytest.mark.slow_on_jax]
 SLOW = pytest.mark.slow
 WINDOWS = {"max_seq_length": 16, "doc_stride": 3}
 HEADS = {
@@ -72,7 +73,34 @@ def test_a_document_has_one_loss_on_its_pooled_logits(model, task, mechanics):
     assert_equal(ours(model(task), data, task, **flags), backwards(loss, network))
 
 
-@pytest.mark.slow_on_jax
+@SLOW
+def test_a_classifier_that_pools_its_tokens_pools_its_windows_too(tiny_model):
+    shape = {"num_labels": 1, "classifier_pooling": "mean"}
+    model, data = (
+        tiny_model("modernbert", "ForSequenceClassification", **shape),
+        documents("regression"),
+    )
+    network, _, loss = theirs(model, "regression", data)
+    found = ours(model, data, "regression", micro_batch_size=4, **WINDOWS)
+    assert_equal(found, backwards(loss, network))
+
+
+@SLOW
+def test_a_run_resumes_to_the_same_bits_and_only_with_its_own_stride(tiny_model, tmp_path):
+    flags = {"model": tiny_model(dropout=0.1, num_hidden_layers=1), **WINDOWS, "device": "cpu"}
+    flags.update(train_data=documents("classification"), batch_size=5, micro_batch_size=3)
+
+    def weights(folder, **own):
+        own.update(output_dir=tmp_path / folder, lr_scheduler_type="constant")
+        tpukit.train(**{**flags, **own})
+        return (tmp_path / folder / "model.safetensors").read_bytes()
+
+    halfway = weights("resumed", max_steps=2)
+    with pytest.raises(UsageError, match="--doc_stride was 3, and now is 2"):
+        weights("resumed", max_steps=5, doc_stride=2)
+    assert weights("resumed", max_steps=5) == weights("whole", max_steps=5) != halfway
+
+
 @pytest.mark.parametrize(
     "task", ["classification", *(pytest.param(x, marks=SLOW) for x in ("regression", "multilabel"))]
 )
