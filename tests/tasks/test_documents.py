@@ -8,6 +8,7 @@ from torch.nn import functional
 
 import tpukit
 from tests import samples, tiny
+from tests.training.rig import Rig
 from tests.training.test_gathered import SPILLING, assert_equal, backwards, ours
 from tpukit.errors import UsageError
 
@@ -27,15 +28,17 @@ def documents(task):
     return data
 
 
-def theirs(folder, task, data, class_weights=None):
+def theirs(folder, task, data, class_weights=None, length=16):
     """The network, each document's logits, and the mean loss."""
     network = transformers.AutoModelForSequenceClassification.from_pretrained(folder).eval()
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    options = {"max_length": 16, "stride": 3, "return_overflowing_tokens": True, "padding": True}
+    options = {"max_length": length, "stride": 3, "return_overflowing_tokens": True}
     *columns, labels = data.values()
     pooled = []
     for row in zip(*columns, strict=True):
-        windows = tokenizer(*row, truncation="only_first", return_tensors="pt", **options)
+        windows = tokenizer(
+            *row, truncation="only_first", padding=True, return_tensors="pt", **options
+        )
         del windows["overflow_to_sample_mapping"]
         lengths = windows["attention_mask"].sum(1).float()
         pooled.append(lengths @ network(**windows).logits / lengths.sum())
@@ -83,6 +86,18 @@ def test_a_classifier_that_pools_its_tokens_pools_its_windows_too(tiny_model):
     network, _, loss = theirs(model, "regression", data)
     found = ours(model, data, "regression", micro_batch_size=4, **WINDOWS)
     assert_equal(found, backwards(loss, network))
+
+
+@SLOW
+def test_a_document_s_windows_may_lie_in_rows_of_two_lengths(tiny_model):
+    shape = {"num_labels": 3, "num_hidden_layers": 1, "max_position_embeddings": 2048}
+    model = tiny_model("bert", "ForSequenceClassification", **shape)
+    data, flags = documents("classification"), {"doc_stride": 3, "class_weights": "1,3,0.5"}
+    data["premise"][4] = " ".join(tiny.WORDS * 52)
+    flags.update(device="cpu:2")
+    assert Rig(data, model=model, batch_size=64, **flags).layout.long
+    network, _, loss = theirs(model, "classification", data, [1, 3, 0.5], length=2048)
+    assert_equal(ours(model, data, "classification", **flags), backwards(loss, network))
 
 
 @SLOW
