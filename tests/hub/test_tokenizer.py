@@ -126,9 +126,17 @@ def test_debertas_bare_sentencepiece_model_is_read(tmp_path):
     options.update({f"{role}_piece": token for role, token in specials.items()})
     with (tmp_path / "spm.model").open("wb") as file:
         sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=iter(tiny.sentences(200)), model_writer=file, vocab_size=30, **options
+            sentence_iterator=iter(tiny.sentences(200)),
+            model_writer=file,
+            vocab_size=30,
+            minloglevel=2,
+            **options,
         )
     tiny.config("deberta-v2").save_pretrained(tmp_path)
     (tmp_path / "tokenizer_config.json").write_text('{"do_lower_case": false, "vocab_type": "spm"}')
     pieces = sentencepiece.SentencePieceProcessor(str(tmp_path / "spm.model")).encode("w12 w7")
-    assert load_tokenizer(ModelSource(str(tmp_path)))("w12 w7")["input_ids"] == [1, *pieces, 2]
+    assert load_tokenizer(ModelSource(str(tmp_path), None, ""))("w12 w7")["input_ids"] == [
+        1,
+        *pieces,
+        2,
+    ]

@@ -15,7 +15,7 @@ from tpukit.planner.layout import Layout, round_up
 
 HEADROOM = 0.1  # for the estimate's error, fragmentation and the compiled program itself
 _FLOAT32 = 4
-_SWEEPS_FOR_TERM = 1  # tensors as large as the scores, for each term of a bias by distance
+_SCORES_FOR_TERM = 4  # a term of a bias by distance is twice their size, and is copied once
 _LANES, _SUBLANES = 128, 8  # a TPU pads an array's last two dimensions to multiples of these
 
 
@@ -114,7 +114,7 @@ def _activations_per_token(model: Architecture, layout: Layout, kind: str) -> tu
     cost = spec.family.cost(width, inner, attended, 1 if layout.precision == "float32" else 2)
     # The last block computes little but its slots. It, and the embeddings, keep some of each token.
     blocks = spec.layers - 1 + model.last_queries(length, layout.slots) / length
-    kept, held = 5 * width + blocks * cost.kept, 0.0
+    kept, held = 5 * width + blocks * cost.kept + 4 * attended * bool(terms), 0.0
     in_blocks, stores = False, policy == "none" or terms
     for number, queries, reach in model.attention(length, layout.slots):
         scores = spec.heads * reach.held
@@ -122,7 +122,7 @@ def _activations_per_token(model: Architecture, layout: Layout, kind: str) -> tu
         kept += number * own * queries / length
         held = max(held, scores)
         in_blocks |= not reach.stored
-    gradients = cost.gradients + held * (1 + _SWEEPS_FOR_TERM * terms)
+    gradients = cost.gradients + held * (1 + _SCORES_FOR_TERM * terms)
     gradients += 4 * attended * in_blocks  # the sums over the blocks, and what is cut into them
     if policy == "full":
         return (2 + spec.layers) * cost.carried, min(blocks, 1) * (cost.kept + held) + gradients
