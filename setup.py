@@ -55,7 +55,8 @@ setup(
         "rich>=13",
         "safetensors>=0.4.3",
         "scipy>=1.11",
-        "sentencepiece>=0.2",  # DeBERTa comes with no tokenizer.json
+        # DeBERTa has no tokenizer.json. Later releases need a protobuf that TensorFlow refuses.
+        "sentencepiece>=0.2,<0.2.2",
         "tensorboard>=2.19",
         "transformers>=4.57",
     ],

@@ -98,7 +98,7 @@ def main() -> None:
     pool = multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1)
     with pool, tempfile.TemporaryDirectory() as scratch:
         jobs.write_articles(options.data / "wikitext2" / "test.txt", Path(scratch))
-        for name in options.jobs or [*jobs.CHECKS, *jobs.RACE, *jobs.UNTUNED]:
+        for name in options.jobs or [*jobs.CHECKS, *jobs.RACE, *jobs.UNTUNED, *jobs.WITHOUT_PEER]:
             pool.apply(write, (name, jobs.JOBS[name], options.data, Path(scratch), options.folder))
 
 

@@ -41,6 +41,16 @@ UNTUNED: dict[str, dict[str, Any]] = {  # nothing was adjusted to these
     "mrpc-32": {"file": "mrpc/train.tsv", "batch_size": 32},
     "full-rows-128": {"file": FULL_ROWS, "batch_size": 128, "max_seq_length": 128},
 }
+WITHOUT_PEER: dict[str, dict[str, Any]] = {
+    "modernbert-mlm": {  # as its authors pretrained it
+        "model": "answerdotai/ModernBERT-base",
+        "file": "wikitext2/test.txt",
+        "task": "mlm",
+        "mlm_probability": 0.3,
+        "max_seq_length": 1024,
+        "batch_size": 96,
+    },
+}
 
 
 def full(model: str, passes: int, rows: int, length: int, **flags: Any) -> dict[str, Any]:
@@ -78,7 +88,7 @@ HELD_OUT: dict[str, dict[str, Any]] = {
     },
     "narrow-attention": full(shape(8, 384), 2, 32, 512, recompute="attention"),
 }
-JOBS = {**CHECKS, **RACE, **UNTUNED, **FITTED, **HELD_OUT}
+JOBS = {**CHECKS, **RACE, **UNTUNED, **WITHOUT_PEER, **FITTED, **HELD_OUT}
 
 
 def write_articles(wikitext: Path, folder: Path) -> None:

@@ -25,7 +25,7 @@ import numpy as np
 
 from tools.bench.gpu import exported
 from tools.bench.gpu.exported import Exported
-from tools.bench.gpu.jobs import CHECKS
+from tools.bench.gpu.jobs import CHECKS, WITHOUT_PEER
 
 ROUNDS = 3
 PROFILED_UPDATES = 4
@@ -108,11 +108,11 @@ def main() -> None:
                 f"in {line['compile_seconds']} s on {line['device']}",
                 flush=True,
             )
-            if options.save and path.stem not in CHECKS:
+            if options.save and path.stem not in CHECKS | WITHOUT_PEER:
                 with options.save.open("a") as file:
                     print(json.dumps(line), file=file)
     with ProcessPoolExecutor(1, spawn) as process:
-        raced = [path for path in paths if path.stem not in CHECKS]
+        raced = [path for path in paths if path.stem not in CHECKS | WITHOUT_PEER]
         for path, peer in itertools.product(raced, filter(None, options.peers.split(","))):
             milliseconds = process.submit(time_peer, path, peer).result()
             print(f"{path.stem}: PyTorch, {peer} {milliseconds} ms", flush=True)
