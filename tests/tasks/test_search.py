@@ -11,6 +11,7 @@ import tpukit
 from tests import runs, samples, tiny
 from tests.jobs.test_resume import assert_same_run, undisturbed, wait_for_a_step
 from tpukit.config import Config
+from tpukit.data.preparing import Request
 from tpukit.errors import UsageError
 from tpukit.jobs.job import Job
 
@@ -84,6 +85,59 @@ def test_beir_s_queries_search_its_whole_corpus(model, encode, tmp_path):
     assert ranks.max() > 6
     assert found["examples"] == 6
     assert found["ndcg@10"] == pytest.approx(np.mean((ranks <= 10) / np.log2(ranks + 1)))
+
+
+def beir(folder, queries, documents, qrels):
+    for name, texts in (("queries", queries), ("corpus", documents)):
+        write_lines(folder / f"{name}.jsonl", ({"_id": k, "text": x} for k, x in texts.items()))
+    path = write_lines(folder / "qrels/test.tsv", ())
+    path.write_text("".join(f"{query}\t{document}\t{x}\n" for query, document, x in qrels))
+    return path
+
+
+def scores_by(model, outputs, files, **flags):
+    """With the model's output for a text looked up by its last word."""
+    job = Job(Config.from_options(model=model, test_files=files, **flags))
+    records = job.records(job.find("test_files"), Request(False, labelled=True))
+    lasts = ([x["input_ids"][end - 2] for end in np.cumsum(x["lengths"])] for x in records)
+    found = (np.array([outputs[tiny.VOCABULARY[id_]] for id_ in x], np.float32) for x in lasts)
+    return job.task.metrics(zip(records, found, strict=True), records.manifest)
+
+
+def test_beir_s_texts_are_known_by_their_ids(model, tmp_path):
+    """Both queries have one text, and so do two documents. One document is the first query."""
+    documents = {"q": "good w0", "a": "w1", "A": "w1", "b": "w2"}
+    qrels = beir(tmp_path, {"q": "w0", "r": "w0"}, documents, [("q", "a", 1), ("r", "b", 1)])
+    vectors = {"w0": [1, 0], "w1": [2, 1], "w2": [1, 1]}
+    found = scores_by(model, vectors, qrels, task="embedding")
+    assert (found["examples"], found["mrr@10"]) == (2, (1 / 2 + 1 / 4) / 2)
+
+    texts = write_lines(tmp_path / "no ids.jsonl", ({"text": x} for x in documents.values()))
+    found = scores_by(model, vectors, qrels, task="embedding", corpus_files=texts)
+    assert (found["examples"], found["mrr@10"]) == (1, 1 / 2)
+
+    judged = [("q", "a", 1), ("q", "A", 0), ("s", "a", 1), ("r", "b", 1), ("r", "a", 0)]
+    qrels = beir(tmp_path, {"q": "w0", "r": "w0", "s": "w3"}, documents, judged)
+    found = scores_by(model, {"w1": [1], "w2": [2]}, qrels, task="reranking", loss="listwise")
+    assert found["mrr@10"] == (1 / 2 + 1 + 1) / 3
+
+
+@pytest.mark.parametrize("task", ["embedding", "reranking"])
+def test_labels_that_fall_as_texts_grow_alike_are_asked_about(model, tmp_path, task):
+    """As in RTE, whose 0 is entailment. Documents may well be mined for the words they share."""
+    texts, others = tiny.sentences(40), tiny.sentences(40, seed=1)
+    first, second = texts * 2, [*texts, *others]
+    falling = [0] * 40 + [1] * 40
+
+    def prepare(names, labels, **flags):
+        data = dict(zip((*names.split(), "label"), (first, second, labels), strict=True))
+        flags.update(model=model, task=task, output_dir=tmp_path, overwrite_output_dir=True)
+        return tpukit.prepare(data=data, **flags)["examples"]
+
+    with pytest.raises(UsageError, match=r"add --label_column=label\. In QNLI, RTE and SNLI a 0"):
+        prepare("sentence1 sentence2", falling)
+    assert prepare("sentence1 sentence2", falling, label_column="label") == 80
+    assert prepare("sentence1 sentence2", falling[::-1]) == prepare("query passage", falling) == 80
 
 
 def test_mining_takes_the_best_below_the_margin(model, encode, tmp_path):
