@@ -43,7 +43,7 @@ def read_tsv(path):
 )
 def test_logits_after_loading_and_after_exporting(shared_data, tmp_path, name):
     data = {name: column[:3] for name, column in read_tsv(shared_data / "mrpc/dev.tsv").items()}
-    data["#1 String"][0] *= 14  # long enough for a band
+    data["#1 String"][0] *= 19  # long enough for a band
     pairs = data["#1 String"], data["#2 String"]
     flags = {"task": "classification", "max_seq_length": 512, "packing": False}
     rig = Rig(data, model=name, lora_rank=1, **flags)  # adapters start at zero, and spare memory
