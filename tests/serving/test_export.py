@@ -115,6 +115,12 @@ def test_a_large_model_has_its_weights_in_a_second_file(trained, tmp_path, monke
     assert (tmp_path / "model.onnx_data").stat().st_size > 10_000
 
 
+@pytest.mark.slow
+def test_it_says_that_a_graph_does_not_pool_windows(trained, tmp_path, capfd):
+    tpukit.export(trained(), output_dir=tmp_path, max_seq_length=16, doc_stride=4)
+    assert "windows of 16 tokens that share 4" in capfd.readouterr().err
+
+
 def test_a_models_folder_is_refused(trained):
     with pytest.raises(UsageError, match="a folder of its own"):
         tpukit.export(trained(), output_dir=trained(), overwrite_output_dir=True)
