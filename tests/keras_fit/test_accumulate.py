@@ -103,6 +103,7 @@ def test_a_keras_hub_bert_with_everything_at_once():
     case.check(keras, 2, lambda model: tpukit.recompute(tpukit.accumulate(model, 2)))
 
 
+@pytest.mark.slow
 def test_a_keras_hub_bert_with_a_tuple_class_weights_and_a_short_last_batch():
     keras_hub = pytest.importorskip("keras_hub")
 

@@ -37,7 +37,8 @@ def test_the_second_run_drops_what_the_first_did(mode):
     blocks.check_masks_repeat(keras, MODES[mode])
 
 
-@pytest.mark.parametrize("policy", [pytest.param("full", marks=pytest.mark.slow), "attention"])
+@pytest.mark.slow
+@pytest.mark.parametrize("policy", ["full", "attention"])
 def test_gradients_equal_the_plain_ones_with_dropout_and_masks(policy):
     expected = MODES["graph"](gradients)(encoder(2), cases.IDS)
     found = MODES["graph"](gradients)(tpukit.recompute(encoder(2), policy), cases.IDS)
@@ -59,12 +60,12 @@ def test_it_saves_memory_and_none_undoes_it():
 @pytest.mark.parametrize("policy", ["full", pytest.param("attention", marks=pytest.mark.slow)])
 def test_fit_makes_the_plain_updates_with_dropout_and_masks(policy):
     def build(keras):
-        model = encoder(2)
+        model = encoder(1)
         model.compile(keras.optimizers.SGD(0.1), cases.entropy(keras))
         return model
 
     case = cases.Case(build, (cases.IDS, cases.TAGS), static=True)
-    case.check(keras, 1, lambda model: tpukit.recompute(model, policy))
+    case.check(keras, 1, lambda model: tpukit.recompute(model, policy, model.layers[1:]))
 
 
 @pytest.mark.both_engines

@@ -101,6 +101,7 @@ def test_throughput_memory_and_results(tmp_path, monkeypatch):
     runs.check_logs(keras, tmp_path, monkeypatch)
 
 
+@pytest.mark.slow
 def test_throughput_counts_real_tokens():
     runs.check_real_tokens(keras)
 

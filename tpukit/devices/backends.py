@@ -57,7 +57,9 @@ def settle(mechanics: Mechanics) -> str:
         )
     if _of_keras() not in (None, backend):
         raise UsageError(
-            f"--backend={backend}, but Keras already runs on {_of_keras()}. {_switch(backend)}"
+            f"--backend={backend}, but Keras already runs on {_of_keras()}. In a script, call "
+            f"tpukit.connect(backend={backend!r}) before it imports Keras or makes a callback. "
+            f"Otherwise: {_switch(backend)}"
         )
     if mechanics.shard_optimizer == "true" and backend != "jax":
         raise UsageError(f"--shard_optimizer=true needs JAX. {_switch('jax')}")

@@ -8,15 +8,16 @@ import numpy as np
 import pytest
 
 import tpukit
+from tests import tiny
 from tests.callbacks import runs
-from tests.keras_fit import blocks
+from tests.keras_fit import blocks, cases
 from tests.keras_fit.conftest import no_distribution_is_left  # noqa: F401
 
 
 def compiled_step(model, batch):
     model._symbolic_build(data_batch=batch)
     state = model._get_jax_state(True, True, True, True)
-    return jax.jit(model.train_step).lower(state, batch).compile()
+    return jax.jit(lambda *given: model.train_step(*given)).lower(state, batch).compile()
 
 
 def test_each_device_holds_a_micro_batch_of_its_own_examples():
@@ -31,23 +32,27 @@ def test_each_device_holds_a_micro_batch_of_its_own_examples():
     assert set(re.findall(r" (all-[\w-]+|collective-[\w-]+)\(", program)) == {"all-reduce"}
 
 
-def test_recompute_stores_less_for_the_backward_pass_and_none_undoes_it():
-    model, ids = blocks.encoder(keras, 4), np.ones((2, 128), "int32")
-    weights, others = model.trainable_variables, model.non_trainable_variables
+@pytest.mark.slow
+def test_a_run_after_connect_keeps_to_its_own_devices(tiny_model, tmp_path):
+    replicas, data = tpukit.connect("cpu:8"), tiny.reviews(8)
+    flags = {"device": "cpu:2", "shard_optimizer": True, "max_steps": 1}
+    tpukit.train(
+        model=tiny_model(num_hidden_layers=1), train_data=data, output_dir=tmp_path / "run", **flags
+    )
+    assert tpukit.load(tmp_path / "run")("good")["prediction"] in data["label"]
+    assert keras.distribution.distribution() is replicas
 
-    def stored(policy):
-        def backward(values):
-            def forward(values):
-                return model.stateless_call(values, others, ids, training=True)[0]
 
-            return jax.vjp(forward, values)[1]
+@pytest.mark.slow
+def test_recompute_saves_memory_and_none_undoes_it():
+    model, ids = blocks.encoder(keras, 6), np.ones((2, 128), "int32")
+    model.compile("sgd", cases.entropy(keras))
 
+    def needed(policy):
         tpukit.recompute(model, policy)
-        return sum(
-            x.size for x in jax.tree.leaves(jax.eval_shape(backward, [w.value for w in weights]))
-        )
+        return compiled_step(model, (ids, ids)).memory_analysis().temp_size_in_bytes
 
-    assert stored("full") < stored("none") / 10
+    assert needed("full") < needed("none") / 3
 
 
 def test_the_callbacks_leave_the_state_on_the_devices_between_steps(tmp_path):

@@ -17,6 +17,7 @@ from keras.src.backend.common.stateless_scope import get_stateless_scope
 from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 
 from tpukit.devices.table import Accelerator
+from tpukit.engines.jax.compiler import WithinXla
 from tpukit.engines.jax.connect import engine_of
 from tpukit.engines.jax.engine import Jax
 from tpukit.keras_fit.calls import is_a
@@ -153,7 +154,7 @@ class _Tallying:
 
 
 def _checkpointed(layer: Any, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Only results leave `jax.checkpoint`, so all that Keras keeps on the side is made one."""
+    """Only results leave a recomputed function, so all that Keras keeps on the side is one."""
     outer = get_stateless_scope()
     if outer is None or in_symbolic_scope():  # no gradient will be taken
         return call(*args, **kwargs)
@@ -167,9 +168,11 @@ def _checkpointed(layer: Any, call: Callable[..., Any], /, *args: Any, **kwargs:
             each._loss_ids.difference_update(map(id, own))
         before = outer.state_mapping
         assigned = {key: x for key, x in scope.state_mapping.items() if x is not before.get(key)}
-        return result, list(map(get_keras_mask, keras.tree.flatten(result))), assigned, losses
+        masks = list(map(get_keras_mask, keras.tree.flatten(result)))
+        return result, masks, jax.lax.stop_gradient(assigned), losses
 
-    result, masks, assigned, losses = jax.checkpoint(run)()
+    weights = [outer.get_current_value(weight) for weight in layer.trainable_weights]
+    result, masks, assigned, losses = _recomputed(run, weights)
     outer.state_mapping.update(assigned)
     for each, own in zip(layers, losses, strict=True):
         each.add_loss(own)
@@ -177,6 +180,31 @@ def _checkpointed(layer: Any, call: Callable[..., Any], /, *args: Any, **kwargs:
         if mask is not None:
             set_keras_mask(x, mask)
     return result
+
+
+def _recomputed(function: Callable[[], Any], weights: Sequence[jax.Array]) -> Any:
+    """Like `jax.checkpoint`, whose second run XLA:CPU merges with the first.
+
+    Here all that a run reads, but for the `weights`, waits for its turn: the first run for its
+    input, or every block's dropout masks would be drawn at once, and the second for its gradient.
+    """
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)()
+    waits = [not any(x is weight for weight in weights) for x in traced.consts]
+
+    def closed(*read: jax.Array) -> list[jax.Array]:
+        return jax.core.eval_jaxpr(traced.jaxpr, read)
+
+    def after(tensors: Iterable[jax.Array], read: Sequence[jax.Array]) -> Sequence[jax.Array]:
+        floats = (x for x in tensors if jnp.issubdtype(x.dtype, jnp.floating) and x.ndim > 1)
+        later = read if (first := next(floats, None)) is None else WithinXla().after(first, *read)
+        return [y if wait else x for x, y, wait in zip(read, later, waits, strict=True)]
+
+    run = jax.custom_vjp(closed)
+    run.defvjp(
+        lambda *read: (closed(*after(itertools.compress(read, waits), read)), read),
+        lambda read, upstream: jax.vjp(closed, *after(upstream, read))[1](upstream),
+    )
+    return jax.tree.unflatten(jax.tree.structure(shapes), run(*traced.consts))
 
 
 @contextlib.contextmanager
