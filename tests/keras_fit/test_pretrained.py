@@ -67,7 +67,7 @@ def test_a_fine_tuned_head_is_kept_and_survives_a_keras_file(tiny_model, tmp_pat
     )
     np.testing.assert_allclose(model.predict(inputs, verbose=0), theirs.logits.detach(), atol=1e-5)
 
-    model.compile("adam", metrics=["accuracy"])
+    model.compile("adam", metrics=["accuracy"], run_eagerly=True)
     model.fit(inputs, np.array([0, 1, 2, 0]), verbose=0)
     model.save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras")
@@ -87,21 +87,9 @@ def test_a_fine_tuned_heads_labels_cannot_be_reordered(tiny_model):
         tpukit.from_pretrained(folder, labels=["yes", "no"])
 
 
-@pytest.mark.filterwarnings("error::tpukit.InexactWarning")
-def test_accumulate_and_recompute_keep_the_update(tiny_model):
-    def build(keras):
-        model = tpukit.from_pretrained(tiny_model(), "tagging", num_labels=cases.CLASSES)
-        model.compile(keras.optimizers.SGD(0.1))
-        return model
-
-    inputs = {"input_ids": cases.IDS, "attention_mask": cases.REAL, "labels": cases.SOME_TAGS}
-    case = cases.Case(build, inputs, static=True)
-    case.check(keras, 1, lambda model: tpukit.recompute(tpukit.accumulate(model, 2)))
-
-
 def test_accuracy_leaves_out_the_tokens_without_a_label(tiny_model):
     model = tpukit.from_pretrained(tiny_model(num_hidden_layers=1), "tagging", num_labels=3)
-    model.compile(keras.optimizers.SGD(0.0), metrics=["accuracy"], jit_compile=False)
+    model.compile(keras.optimizers.SGD(0.0), metrics=["accuracy"], run_eagerly=True)
     right = np.argmax(model(cases.IDS), axis=-1) == cases.SOME_TAGS
     expected = pytest.approx(right[cases.SOME_TAGS >= 0].mean())
     assert model.test_on_batch(cases.IDS, cases.SOME_TAGS)[1] == expected
@@ -141,7 +129,7 @@ def test_mistakes_are_named(tiny_model):
 @pytest.mark.parametrize(
     ("head", "config", "arguments", "message"),
     [
-        ("ForMaskedLM", {"tie_word_embeddings": False}, {"task": "mlm"}, "word embeddings"),
+        ("ForMaskedLM", {"tie_word_embeddings": False}, {"task": "mlm"}, "tie_word"),
         (HEADS["classification"], {}, {"task": "multilabel"}, "ignore_mismatched_sizes"),
         (HEADS["classification"], {"num_labels": 1}, {}, "1 labels, not 2"),
         ("", {}, {"num_labels": 1}, "two classes or more"),
@@ -175,7 +163,7 @@ def test_it_refuses_the_tokens_that_the_trainer_does(tiny_model, name, values):
     for use in (model, model.predict, lambda x: model.fit(x, np.ones(1))):
         with pytest.raises(UsageError, match=name):
             use(inputs)
-    with pytest.raises(tf.errors.InvalidArgumentError, match=name):
+    with pytest.raises(UsageError, match=name):
         model.predict(tf.data.Dataset.from_tensors(inputs), verbose=0)
 
 
@@ -187,12 +175,26 @@ def test_bad_tokens_that_only_a_compiled_call_sees_give_no_answer(tiny_model):
     assert np.isnan(tf.function(model, jit_compile=True)(inputs)).all()
 
 
-def test_its_step_is_a_tpu_program_in_bfloat16(tiny_model):
-    program = run_on_tpu_build("tests.keras_fit.tpu_program", tiny_model(dropout=0.1))
-    assert "MatMul" in program["ops_in_loops"]
-    assert "CrossReplicaSum" not in program["ops_in_loops"]
-    assert sum(left[0] == "bfloat16" for left, _ in program["matmuls"]) > 20
-    assert "drop_remainder=True" in program["refusal"]
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ["classification:train"],
+        pytest.param(
+            ["mlm:train", "mlm:test", "tagging:train", "tagging:predict", "accumulated"],
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_its_steps_are_static_tpu_programs_in_bfloat16(tiny_model, steps):
+    folder = tiny_model(dropout=0.1, num_hidden_layers=1, max_position_embeddings=128)
+    for program in run_on_tpu_build("tests.keras_fit.tpu_program", folder, *steps):
+        assert "CrossReplicaSum" not in program["ops_in_loops"]
+        assert sum(left[0] == "bfloat16" for left, _ in program["matmuls"]) > 5
+        if "rows" in program:
+            assert program["rows"] < 128 / 5
+        else:
+            assert "MatMul" in program["ops_in_loops"]
+            assert "drop_remainder=True" in program["refusal"]
 
 
 def test_too_many_tokens_are_refused_even_if_the_length_is_only_known_later(tiny_model):

@@ -1,87 +1,150 @@
-"""Times `accumulate` against Keras's own accumulation, and what the callbacks add to a step.
+"""Compares `model.fit` of a pretrained model with `tpukit.train`, and with Keras's padded step.
 
-    python -m tools.bench.dropin_speed
+    python -m tools.bench.dropin_speed SST2_TSV {train,fit,padded,flops} [--updates=40]
 
-The model is a BERT-shaped stack of Keras's own layers, on one device. Both sides make updates of
-32 examples of 64 tokens, from 4 micro-batches. Their rounds alternate, and the medians are given.
+DistilBERT is trained by AdamW on texts that `fit` gets padded to 128. The first three time updates
+of 32 on this machine, on the backend that KERAS_BACKEND names, and give the median of the later
+ones. `flops` counts the matmuls in a core's XLA program for an update of 1,024 on a v3-8.
 """
 
+import argparse
+import csv
+import dataclasses
+import itertools
+import random
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
-import tensorflow as tf
 
 import tpukit
 
-WIDTH, LAYERS, WORDS, LENGTH = 256, 4, 30522, 64
-BATCH, PASSES, UPDATES, ROUNDS = 32, 4, 3, 7
+MODEL, LENGTH, BATCH, TPU_BATCH = "distilbert/distilbert-base-uncased", 128, 32, 1024
+RATE, DECAY = 2e-5, 0.01
+
+Rows = list[list[str]]
 
 
-def encoder(**adam_options: Any) -> keras.Model:
-    layers = keras.layers
-    ids = keras.Input([LENGTH], dtype="int32")
-    x = layers.Embedding(WORDS, WIDTH)(ids)
-    for _ in range(LAYERS):
-        x = layers.LayerNormalization()(x + layers.MultiHeadAttention(4, WIDTH // 4)(x, x))
-        inner = layers.Dense(4 * WIDTH, "gelu")(x)
-        x = layers.LayerNormalization()(x + layers.Dropout(0.1)(layers.Dense(WIDTH)(inner)))
-    model = keras.Model(ids, layers.Dense(2)(x[:, 0]))
-    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    model.compile(keras.optimizers.Adam(1e-5, **adam_options), loss, metrics=["accuracy"])
+def sampled(file: Path, number: int) -> Rows:
+    with file.open() as lines:
+        _, *rows = csv.reader(lines, delimiter="\t", quoting=csv.QUOTE_NONE)
+    return random.Random(0).sample(rows, number)
+
+
+def tokenized(rows: Rows) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    from transformers import AutoTokenizer
+
+    texts, labels = zip(*rows, strict=True)
+    options = {"padding": "max_length", "max_length": LENGTH, "return_tensors": "np"}
+    return dict(AutoTokenizer.from_pretrained(MODEL)(texts, **options)), np.array(labels, "int32")
+
+
+def compiled() -> Any:
+    import keras
+
+    model = tpukit.from_pretrained(MODEL)
+    model.compile(keras.optimizers.AdamW(RATE, DECAY, global_clipnorm=1.0), metrics=["accuracy"])
     return model
 
 
-def timer(model: keras.Model, batch_size: int) -> Callable[[], float]:
-    """Returns a call that gives the seconds of an update."""
-    ids = np.random.default_rng(0).integers(WORDS, size=(BATCH * UPDATES, LENGTH), dtype="int32")
-    data = tf.data.Dataset.from_tensor_slices((ids, ids[:, 0] % 2)).batch(batch_size, True)
+def seconds(side: str, rows: Rows) -> list[float]:
+    """Of each update. The first one's are counted from before the model is loaded."""
+    strategy = tpukit.connect("cpu", precision="float32")
+    import keras
 
-    def seconds() -> float:
-        started = time.perf_counter()
-        model.fit(data, verbose=0, shuffle=False)
-        return (time.perf_counter() - started) / UPDATES
+    times = [time.perf_counter()]
 
-    seconds()  # compiles
-    return seconds
+    class Clock(keras.callbacks.Callback):
+        def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+            float(logs["loss"])  # waits for the update
+            times.append(time.perf_counter())
+
+    clock = Clock()
+    if side == "train":
+        with tempfile.TemporaryDirectory() as folder:
+            file = Path(folder, "train.tsv")
+            file.write_text("".join(f"{a}\t{b}\n" for a, b in [["sentence", "label"], *rows]))
+            tpukit.train(
+                model=MODEL,
+                train_files=str(file),
+                output_dir=f"{folder}/run",
+                batch_size=BATCH,
+                max_seq_length=LENGTH,
+                num_train_epochs=1,
+                learning_rate=RATE,
+                weight_decay=DECAY,
+                precision="float32",
+                callbacks=[clock],
+            )
+    else:
+        with strategy.scope():
+            model = compiled()
+        if side == "padded":  # a step of the script's own is run as it is
+            model.train_step = lambda *given: keras.Model.train_step(model, *given)
+        model.fit(*tokenized(rows), BATCH, verbose=0, callbacks=[clock])
+    return [after - before for before, after in itertools.pairwise(times)]
 
 
-def callback_seconds(model: keras.Model, steps: int = 20_000) -> float:
-    """The time of the hooks that run at each step. It is far below the noise of timing a step."""
-    ours = tpukit.callbacks
-    logs = {"loss": tf.constant(1.0), "accuracy": tf.constant(1.0)}
-    with tempfile.TemporaryDirectory() as folder:
-        callbacks = [ours.Checkpoint(folder), ours.Throughput(), ours.Memory()]
-        callbacks += [ours.EvalResults(folder), ours.SavePretrained(folder)]
-        model.save_pretrained = lambda folder: None  # what it does at the end is no part of a step
-        hooks = keras.callbacks.CallbackList(callbacks, model=model, steps=steps, epochs=1)
-        hooks.on_train_begin()
-        hooks.on_epoch_begin(0)
-        started = time.perf_counter()
-        for step in range(steps):
-            hooks.on_train_batch_begin(step)
-            hooks.on_train_batch_end(step, logs)
-        seconds = (time.perf_counter() - started) / steps
-        hooks.on_train_end()
-    return seconds
+def fewer_flops(rows: Rows) -> float:
+    import keras
+    import tensorflow as tf
+
+    from tools.bench import hlo
+    from tpukit.devices import table
+    from tpukit.engines.tensorflow.engine import TensorFlow
+    from tpukit.keras_fit.packed.dispatch import Dispatcher
+    from tpukit.keras_fit.packed.on_tensorflow import Step
+    from tpukit.planner import speed
+
+    @dataclasses.dataclass(frozen=True, eq=False)
+    class OneCore(Step):
+        def program(self, method: str) -> Any:
+            def flops(batch: Any) -> float:
+                own = batch._replace(rows={name: x[0] for name, x in batch.rows.items()})
+                passes, _ = speed.computed(self.layout, batch.rows["rows"][:1])
+                assert self.layout.stages[0].passes == 1, "only the rows that spill are in a loop"
+                if not program:
+                    program.extend(lowered(self.train, own))
+                return hlo.flops(program, passes - 1)
+
+            program: list[hlo.Instruction] = []
+            return flops
+
+    def lowered(step: Any, batch: Any) -> list[hlo.Instruction]:
+        batch = keras.tree.map_structure(lambda x: x if x is None else tf.constant(x), batch)
+        return hlo.instructions(tf.function(step, jit_compile=True, autograph=False), batch)
+
+    keras.mixed_precision.set_global_policy("mixed_bfloat16")
+    model, device = compiled(), table.lookup("v3-8")
+    one_core = tokenized(rows[: TPU_BATCH // device.replicas])
+    model._symbolic_build(data_batch=one_core)
+    engine = TensorFlow(device, tf.distribute.get_strategy())
+    dispatcher, counts = Dispatcher(model, "train", engine, OneCore, lambda x: x), []
+    for start in range(0, len(rows), TPU_BATCH):
+        prepared = dispatcher.prepare(tokenized(rows[start : start + TPU_BATCH]))
+        assert prepared
+        counts.append(prepared[0](prepared[1]))
+    return hlo.flops(lowered(model.train_step, one_core)) / statistics.mean(counts)
 
 
 def main() -> None:
-    model = tpukit.accumulate(encoder(), BATCH // PASSES)
-    timers = (
-        timer(model, BATCH),
-        timer(encoder(gradient_accumulation_steps=PASSES), BATCH // PASSES),
+    parser = argparse.ArgumentParser()
+    parser.add_argument("file", type=Path)
+    parser.add_argument("side", choices=("train", "fit", "padded", "flops"))
+    parser.add_argument("--updates", type=int, default=40)
+    given = parser.parse_args()
+    if given.side == "flops":
+        print(f"{fewer_flops(sampled(given.file, given.updates * TPU_BATCH)):.2f}x fewer FLOPs")
+        return
+    first, *rest = seconds(given.side, sampled(given.file, given.updates * BATCH))
+    later = rest[len(rest) // 4 :]
+    print(
+        f"{given.side}: {first:.1f} s to the first update, then a median of "
+        f"{statistics.median(later):.3f} s and a mean of {statistics.mean(later):.3f} s"
     )
-    rounds = [[seconds() for seconds in timers] for _ in range(ROUNDS)]
-    ours, theirs = (statistics.median(times) for times in zip(*rounds, strict=True))
-    print(f"tpukit.accumulate:             {ours * 1e3:.0f} ms an update")
-    print(f"gradient_accumulation_steps=4: {theirs * 1e3:.0f} ms an update")
-    added = callback_seconds(model)
-    print(f"all five callbacks:            {added * 1e6:.0f} us a step, {added / ours:.3%}")
 
 
 if __name__ == "__main__":

@@ -1,34 +1,41 @@
 """The trainer's network as an ordinary Keras 3 model, in place of `TFAutoModelFor...`."""
 
 import dataclasses
-import itertools
+import importlib
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
 
-from tpukit.devices import backends
-from tpukit.engines.tensorflow.compilers import OpByOp
+from tpukit.config import BACKENDS
 from tpukit.errors import UsageError
 from tpukit.hub.export import export
-from tpukit.keras_fit import feeding, seeds, token_checks
-from tpukit.keras_fit.patching import replaced
-from tpukit.models import padded
+from tpukit.keras_fit import caveats, exporting, feeding, targets, token_checks
+from tpukit.keras_fit.packed.dispatch import Progress
+from tpukit.keras_fit.packed.sample import Sample
+from tpukit.models import noise, padded
 from tpukit.models.architecture import Architecture
 from tpukit.models.heads import HEADS
 from tpukit.models.mode import Mode
 from tpukit.models.network import Network
-from tpukit.models.spec import IGNORED, ModelSpec
+from tpukit.models.ops import Tensor
+from tpukit.models.spec import ModelSpec
 
-_SPAN_LABELS = {"start_logits": "start_positions", "end_logits": "end_positions"}
+if keras.backend.backend() not in BACKENDS:
+    raise UsageError(f"tpukit needs Keras on TensorFlow or JAX, not {keras.backend.backend()}.")
+Trainer: Any = importlib.import_module(
+    f"tpukit.keras_fit.packed.on_{keras.backend.backend()}"
+).Trainer
 
 
 @keras.saving.register_keras_serializable("tpukit")
-class PretrainedModel(keras.Model):
+class PretrainedModel(Trainer):
     """Maps a tokenizer's padded dict to float32 logits; for "qa", to a dict of two.
 
     As with transformers' TF models, `compile` needs no loss, and labels may be in the input dict.
+    `fit`, `evaluate` and `predict` pack each batch, and compute no padding.
     """
 
     def __init__(
@@ -49,7 +56,9 @@ class PretrainedModel(keras.Model):
         )
         self.network = network or Network(self.architecture, self.compute_dtype)
         self.seeds = keras.random.SeedGenerator(seed)
-        self.recompute_policy = "none"
+        self.micro_batch_size: int | None = None  # these two override the plan
+        self.recompute_policy = "auto"
+        self.progress = Progress()
         self.began_with_new_head = False
         self.built = True
 
@@ -69,14 +78,27 @@ class PretrainedModel(keras.Model):
         updates = getattr(getattr(self, "optimizer", None), "iterations", None)
         return not self.began_with_new_head or (updates is not None and updates.numpy() > 0)
 
+    @property
+    def real_tokens(self) -> int:
+        """How many it has been trained on, in this process."""
+        return self.progress.real_tokens
+
+    @property
+    def planned_for(self) -> dict[str, Any]:
+        """What the plan for training follows from, and with it dropout. A checkpoint keeps it."""
+        return dataclasses.asdict(self.progress.training)
+
+    @planned_for.setter
+    def planned_for(self, saved: Mapping[str, Any]) -> None:
+        self.progress.training = Sample(**{**saved, "lengths": tuple(saved["lengths"])})
+
     def call(self, inputs: Any, training: bool = False) -> Any:
-        backends.require_tensorflow("Calling a PretrainedModel")
-        tokens = token_checks.tokens_of(inputs)
-        is_valid = token_checks.check(*tokens, self.architecture.spec)
-        rows = padded.rows_of(self.architecture, *tokens)
-        mode = Mode(OpByOp(), *(self._next_seed(), self.recompute_policy) if training else ())
-        logits = self.network(rows, mode=mode) + tf.where(is_valid, 0.0, float("nan"))
-        return padded.outputs_of(self.architecture, logits, rows["example_ids"])
+        architecture, tokens = self.architecture, token_checks.tokens_of(inputs, ops)
+        spoiler, real = self._checked(tokens), tokens[1]
+        logits = self.network(padded.rows_of(architecture, *tokens), mode=self._mode(training))
+        if architecture.head.reads == "some":  # as in a packed step, which has nothing there
+            logits = ops.where(real[..., None] > 0, logits, 0.0)
+        return padded.outputs_of(architecture, logits + spoiler, real)
 
     def fit(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         x = feeding.vetted(x, self, "fit")
@@ -89,15 +111,14 @@ class PretrainedModel(keras.Model):
     def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         if not kwargs.get("_use_cached_eval_dataset"):  # that is `fit`, validating
             x = feeding.vetted(x, self, "evaluate")
-        with replaced(self, _maybe_symbolic_build=self._build_from_one_replica):
-            return super().evaluate(x, *args, **kwargs)
+        return super().evaluate(x, *args, **kwargs)
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         return super().predict(feeding.vetted(x, self, "predict"), *args, **kwargs)
 
     def compile(self, optimizer: Any = "rmsprop", loss: Any = None, *args: Any, **kw: Any) -> None:
         if loss is None and self.task == "qa" and not args:
-            kw.setdefault("loss_weights", dict.fromkeys(_SPAN_LABELS, 0.5))
+            kw.setdefault("loss_weights", dict.fromkeys(targets.OF_SPANS, 0.5))
         super().compile(optimizer, self._usual_loss() if loss is None else loss, *args, **kw)
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
@@ -111,18 +132,38 @@ class PretrainedModel(keras.Model):
         y_pred: Any = None,
         sample_weight: Any = None,
         training: bool = True,
-    ) -> tf.Tensor:
-        loss = super().compute_loss(x, self._targets(x, y), y_pred, sample_weight, training)
+    ) -> Tensor:
+        head = self.architecture.head
+        pair = targets.for_loss(head, targets.find(head, x, y), y_pred)
+        loss = super().compute_loss(x, *pair, sample_weight, training)
         # For a replica that got no example, Keras gives an empty tensor, whose mean is NaN.
-        return tf.reduce_sum(loss) if loss.shape == (0,) else loss
+        return ops.sum(loss) if loss.shape == (0,) else loss
 
     def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Any:
-        y = self._targets(x, y)
-        # The loss's ignore_class reaches no metric.
-        if self.architecture.head.reads == "some" and len(y.shape) == 2:
-            y_pred = tf.identity(y_pred)
-            y_pred._keras_mask = tf.not_equal(y, IGNORED)
-        return super().compute_metrics(x, y, y_pred, sample_weight)
+        head = self.architecture.head
+        real = None if x is None else token_checks.named(x).get("attention_mask")
+        pair = targets.for_metrics(head, targets.find(head, x, y), y_pred, real)
+        return super().compute_metrics(x, *pair, sample_weight)
+
+    def export(
+        self,
+        filepath: Any,
+        format: str = "tf_saved_model",
+        verbose: bool | None = None,
+        input_signature: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        """Unless told otherwise, it takes the tokenizer's dict, in int64 and of any size."""
+        if input_signature is None:
+            names = token_checks.NAMES[: 3 if self.architecture.spec.type_vocab_size > 1 else 2]
+            input_signature = [{x: keras.InputSpec("int64", (None, None), name=x) for x in names}]
+        arguments = os.fspath(filepath), format, verbose, input_signature
+        needs_jax = format == "xla_saved_model" or "jax2tf_kwargs" in kwargs
+        if keras.backend.backend() != "jax" or needs_jax or not caveats.is_known(self.call):
+            super().export(*arguments, **kwargs)
+        else:
+            uncompiled = PretrainedModel(**PretrainedModel.get_config(self), network=self.network)
+            exporting.on_tensorflow(uncompiled, *arguments, **kwargs)
 
     def save_pretrained(self, folder: str, tokenizer: Any | None = None) -> None:
         """Writes a folder, on a disk or in a bucket, that transformers loads in PyTorch."""
@@ -143,30 +184,28 @@ class PretrainedModel(keras.Model):
             "dtype": self.dtype_policy.name,
         }
 
-    def _build_from_one_replica(self, iterator: Any = None, data_batch: Any = None) -> None:
-        """Keras would average the replicas' parts of the first batch, which may differ in size."""
-        if iterator is not None and self._distribute_strategy is not None:
-            for *_, batches in itertools.islice(iterator, 1):
-                data_batch = self.distribute_strategy.experimental_local_results(next(batches))[0]
-        super()._maybe_symbolic_build(data_batch=data_batch)
+    def _checked(self, tokens: token_checks.Tokens) -> Tensor | float:
+        """Raises now, or when the graph runs. XLA cannot, so this returns NaN for bad tokens."""
+        spec = self.architecture.spec
+        if not any(map(self._is_traced, tokens)):
+            token_checks.check(tuple(map(ops.convert_to_numpy, tokens)), spec)  # type: ignore[arg-type]
+            return 0.0
+        rules = token_checks.rules(tokens, spec, ops)
+        for message, holds in rules.items():
+            self._assert(holds, message)
+        return ops.where(ops.all(ops.stack(list(rules.values()))), 0.0, float("nan"))
 
-    def _next_seed(self) -> tf.Tensor:
-        return seeds.for_this_replica(tf.cast(self.seeds.next(), tf.int64))
-
-    def _targets(self, x: Any, y: Any) -> Any:
-        given = x if y is None else y
-        if not isinstance(given, Mapping):
-            return y
-        if self.task == "qa":
-            return {ours: given.get(ours, given.get(name)) for ours, name in _SPAN_LABELS.items()}
-        if "labels" not in given:
-            raise UsageError("There are no labels. Give (inputs, labels), or an input 'labels'.")
-        return given["labels"]
+    def _mode(self, training: bool) -> Mode:
+        if not training:
+            return Mode(self.compiler)
+        seed, policy = self.seeds.next(), self.recompute_policy
+        own = noise.seed_of(seed[0], seed[1], self._replica())
+        return Mode(self.compiler, own, "none" if policy == "auto" else policy)
 
     def _usual_loss(self) -> Any:
         head = self.architecture.head
         loss = head.keras_loss(keras.losses)
-        return dict.fromkeys(_SPAN_LABELS, loss) if head.reads == "all" else loss
+        return dict.fromkeys(targets.OF_SPANS, loss) if head.reads == "all" else loss
 
 
 class SavesAsPretrained(keras.callbacks.Callback):

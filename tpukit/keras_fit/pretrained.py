@@ -6,7 +6,6 @@ from typing import Any
 from tpukit.config import Config
 from tpukit.console import say
 from tpukit.data.labels import are_unnamed
-from tpukit.devices import backends
 from tpukit.errors import UsageError
 from tpukit.hub import weights
 from tpukit.jobs.job import Job
@@ -40,7 +39,6 @@ def from_pretrained(
         seed: For a new head, and for dropout.
         config_overrides: Keys of config.json, such as `hidden_dropout_prob=0.0`.
     """
-    backends.require_tensorflow("tpukit.from_pretrained")
     if task not in HEADS:
         raise UsageError(f"task must be one of {', '.join(HEADS)}, not {task!r}.")
     config = Config.from_options(

@@ -15,14 +15,10 @@ def differ_by_replica(model: Any) -> None:
         vars(generator).setdefault("next", functools.partial(_next, generator))
 
 
-def for_this_replica(seed: tf.Tensor) -> tf.Tensor:
-    context = tf.distribute.get_replica_context()
-    replica = tf.cast(context.replica_id_in_sync_group if context else 0, seed.dtype)
-    return tf.random.experimental.stateless_fold_in(seed, replica, "philox")
-
-
 def _next(generator: Any, *args: Any, **kwargs: Any) -> tf.Tensor:
     seed = type(generator).next(generator, *args, **kwargs)
-    return (
-        seed if tf.distribute.get_strategy().num_replicas_in_sync == 1 else for_this_replica(seed)
-    )
+    context = tf.distribute.get_replica_context()
+    if context is None or context.num_replicas_in_sync == 1:
+        return seed
+    replica = tf.cast(context.replica_id_in_sync_group, seed.dtype)
+    return tf.random.experimental.stateless_fold_in(seed, replica, "philox")

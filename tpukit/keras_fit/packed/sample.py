@@ -1,0 +1,59 @@
+"""What the planner is told of data that comes one batch at a time."""
+
+import dataclasses
+import math
+from collections import Counter
+
+from tpukit.keras_fit.packed.batch import Padded
+from tpukit.planner.layout import round_up
+from tpukit.planner.workload import Workload
+
+_ROOM = 1.5  # over what has been seen, as a batch that outgrows the plan costs a compilation
+_SEEN = 100  # how much likelier a length that was seen is, than the longest that there is room for
+_FEWEST_EXAMPLES, _NARROWEST = 32, 64  # less would not repay a program of its own
+
+
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    """The first batch, and each later one that the plan had no room for."""
+
+    lengths: tuple[int, ...] = ()
+    scored: int = 0  # of all their tokens
+    longest: int = 0  # these three are what there is room for
+    most_scored: int = 0
+    examples: int = _FEWEST_EXAMPLES
+
+    def having(self, batch: Padded) -> "Sample":
+        """This sample, grown if `batch` needs more room."""
+        lengths, scored = batch.tokens.sum(axis=1), batch.scored.sum(axis=1)
+        examples, width = max(self.examples, len(lengths)), batch.tokens.shape[1]
+        if lengths.max() <= self.longest and scored.max() <= self.most_scored:
+            return dataclasses.replace(self, examples=examples)
+        if (lengths == width).sum() == 1:  # it was padded to its longest, so the next may be wider
+            width = min(round_up(width, 128), batch.head.spec.max_length)
+        longest = max(self.longest, min(math.ceil(_ROOM * lengths.max()), width))
+        most_scored = max(self.most_scored, min(math.ceil(_ROOM * scored.max()), longest), 1)
+        return Sample(
+            (*self.lengths, *lengths.tolist()),
+            self.scored + int(scored.sum()),
+            longest,
+            1 if batch.head.reads == "first" else most_scored,
+            examples,
+        )
+
+    def narrowed(self, width: int) -> "Sample":
+        """For a batch of this width: its room is halved for as long as that leaves enough."""
+        longest = self.longest
+        while longest // 2 >= max(width, _NARROWEST):
+            longest //= 2
+        if longest == self.longest:
+            return self
+        lengths = tuple(min(length, longest) for length in self.lengths)
+        scored = self.scored * sum(lengths) // sum(self.lengths)
+        return Sample(lengths, scored, longest, min(self.most_scored, longest), self.examples)
+
+    @property
+    def workload(self) -> Workload:
+        counts = {length: _SEEN * count for length, count in Counter(self.lengths).items()}
+        share = self.scored / sum(self.lengths) if self.most_scored > 1 else 0.0
+        return Workload({self.longest: 1, **counts}, share, self.most_scored)
