@@ -6,6 +6,7 @@ import tokenizers
 from tests import tiny
 from tpukit import storage
 from tpukit.errors import UsageError
+from tpukit.hub.export import write_pretrained
 from tpukit.hub.source import ModelSource
 from tpukit.hub.tokenizer import load_tokenizer
 
@@ -140,3 +141,14 @@ def test_debertas_bare_sentencepiece_model_is_read(tmp_path):
         *pieces,
         2,
     ]
+
+
+def test_a_tokenizer_is_saved_in_words_that_transformers_4_knows(tmp_path):
+    tokenizer = tiny.tokenizer()
+    tokenizer.add_special_tokens({"extra_special_tokens": ["<note>"]})
+    write_pretrained(str(tmp_path), tokenizer)
+    saved = json.loads((tmp_path / "tokenizer_config.json").read_text())
+    assert saved["tokenizer_class"] == "PreTrainedTokenizerFast"
+    assert saved["additional_special_tokens"] == ["<note>"]
+    assert "extra_special_tokens" not in saved
+    assert "<note>" in load_tokenizer(ModelSource(str(tmp_path), None, "")).all_special_tokens

@@ -10,6 +10,8 @@ from transformers.models.mpnet.modeling_mpnet import MPNetEncoder
 from tests import samples, tiny
 from tests.training.rig import Rig, relative_error
 from tpukit.errors import UsageError
+from tpukit.hub.layouts import read_spec
+from tpukit.hub.source import ModelSource
 from tpukit.models.families import deberta, mpnet
 from tpukit.models.spec import ModelSpec
 
@@ -71,3 +73,11 @@ def test_modernberts_export_says_the_same_in_the_keys_of_transformers_4():
     spec = ModelSpec.from_config({key: x for key, x in config.items() if key not in old})
     exported = spec.family.exported_config(spec)
     assert exported == {**old, **{key: config[key] for key in ("layer_types", "rope_parameters")}}
+
+
+def test_an_override_beats_the_keys_of_transformers_5(tiny_model):
+    overrides = {"global_rope_theta": "1e6", "global_attn_every_n_layers": "2"}
+    spec = read_spec(ModelSource(tiny_model("modernbert"), None, ""), overrides)
+    exported = spec.family.exported_config(spec)
+    assert [x["rope_theta"] for x in exported["rope_parameters"].values()] == [1e6, 1e4]
+    assert [spec.family.window(spec, index) for index in range(3)] == [None, 2, None]

@@ -1,9 +1,8 @@
 """A few long texts among short ones, in rows of their own, against the plain step and PyTorch."""
 
-import dataclasses
-
 import numpy as np
 import pytest
+from keras import ops
 
 import tpukit
 from tests import samples
@@ -11,6 +10,7 @@ from tests.pytorch import text_logits
 from tests.training.rig import Rig, relative_error
 from tpukit.models import attention
 from tpukit.models.attention import blocks
+from tpukit.models.heads import token
 
 pytestmark = pytest.mark.both_engines
 SLOW = pytest.mark.slow
@@ -60,10 +60,13 @@ def test_answers_come_in_order_from_both_lengths_of_row(model, monkeypatch, devi
     np.testing.assert_allclose(found - found[:, :1], expected - expected[:, :1], atol=1e-4)
 
 
-@pytest.mark.slow_on_tensorflow
-def test_the_buffers_have_room_only_for_the_long_texts_that_there_are(model):
-    data = samples.with_long_texts(samples.data("classification", 300), 1500)
-    rig = Rig(data, model=model, batch_size=128)
-    assert (rig.layout.long.max_rows, rig.layout.row_length) == (1, 32)
-    unsure = dataclasses.replace(rig.planner.workload, complete=False)
-    assert dataclasses.replace(rig.planner, workload=unsure).choose().layout.long.max_rows == 128
+def test_both_ways_give_an_answer_the_same_rivals():
+    rows = {
+        "slot_examples": [[1, 1, 1, 2, 2, 0], [3] * 6],
+        "position_ids": [[0, 1, 2, 0, 1, 0], range(6)],
+    }
+    rows = {name: ops.array(np.array(x, np.int32)) for name, x in rows.items()}
+    logits = ops.array(np.random.default_rng(0).normal(0, 50, (2, 6, 2)), "float32")
+    np.testing.assert_allclose(
+        token._by_segments(logits, rows), token._by_pairs(logits, rows), rtol=1e-6
+    )

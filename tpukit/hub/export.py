@@ -67,8 +67,19 @@ def write_pretrained(folder: str, thing: Any) -> None:
                 f"Cannot write {scratch}, on the way to {folder}/: {error}"
             ) from None
         for path in filter(pathlib.Path.is_file, pathlib.Path(scratch).iterdir()):
+            if path.name == "tokenizer_config.json":
+                path.write_text(json.dumps(_for_both(json.loads(path.read_bytes())), indent=2))
             with storage.writing(storage.join(folder, path.name)) as temporary:
                 shutil.move(path, temporary)
+
+
+def _for_both(settings: dict[str, Any]) -> dict[str, Any]:
+    """A tokenizer's settings in the words of transformers 4, which 5 reads but does not write."""
+    if settings.get("tokenizer_class") == "TokenizersBackend":
+        settings["tokenizer_class"] = "PreTrainedTokenizerFast"
+    if isinstance(settings.get("extra_special_tokens"), list):
+        settings["additional_special_tokens"] = settings.pop("extra_special_tokens")
+    return settings
 
 
 def write_model(

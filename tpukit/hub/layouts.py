@@ -39,6 +39,7 @@ def read_spec(source: ModelSource, overrides: Mapping[str, str]) -> ModelSpec:
     config = read_config(source)
     family = family_of(config)
     known = {*(key for key, _ in family.config.values() if key), *family.options}
+    config = family.without_repeats(config) if overrides else config
     for key, text in overrides.items():
         if key not in known and key not in config:
             raise UsageError(

@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Mapping
 from typing import Any
 
-from tpukit.config import Config
+from tpukit.config import USUAL_LENGTH, Config
 from tpukit.data import cache
 from tpukit.data.manifest import Manifest, Records
 from tpukit.data.preparing import Request, usable_chunks
@@ -30,7 +30,7 @@ FLAGS = (
 )
 """Those of `train` that bear on reading."""
 
-_USUAL_LENGTH, _NO_LIMIT = 512, 10**6  # a tokenizer that knows of no limit gives 1e30
+_NO_LIMIT = 10**6  # a tokenizer that knows of no limit gives 1e30
 _UNTIL_EXIT = contextlib.ExitStack()  # a dataset may be read until the process ends
 atexit.register(_UNTIL_EXIT.close)
 
@@ -100,7 +100,7 @@ def _model_for(tokenizer: Any, length: int | None) -> str:
     config: dict[str, Any] = {"model_type": "bert"}
     if tokenizer is not None:
         own = tokenizer.model_max_length
-        config["max_position_embeddings"] = length or (own if own < _NO_LIMIT else _USUAL_LENGTH)
+        config["max_position_embeddings"] = length or (own if own < _NO_LIMIT else USUAL_LENGTH)
         config.update(vocab_size=len(tokenizer), pad_token_id=tokenizer.pad_token_id)
     folder = _UNTIL_EXIT.enter_context(tempfile.TemporaryDirectory())
     pathlib.Path(folder, "config.json").write_text(json.dumps(config))

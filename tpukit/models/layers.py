@@ -7,6 +7,7 @@ from tpukit.models.mode import Mode
 from tpukit.models.ops import Tensor
 
 LORA_SCALE = 2.0  # alpha / rank in Hu et al. 2021, "LoRA"
+_MOST_ENTRIES = 1024  # that a matmul looks up, as its cost grows with their number
 
 
 def linear(layer: Any, x: Tensor, mode: Mode) -> Tensor:
@@ -52,6 +53,8 @@ def lookup_by_matmul(table: Any, ids: Tensor, part: slice, dtype: str) -> Tensor
     The gradient of a gather is a scatter, which a TPU runs one token at a time.
     """
     entries = ops.convert_to_tensor(table.embeddings)[part]
+    if entries.shape[0] > _MOST_ENTRIES:
+        return ops.take(entries, ids, axis=0)
     return ops.cast(project(ops.one_hot(ids, entries.shape[0], dtype=dtype), entries), "float32")
 
 

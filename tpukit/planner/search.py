@@ -24,7 +24,7 @@ _CPU_PASS_TOKENS = 2048
 # A second size of pass doubles the time to compile, so it has to be this much faster on average,
 _SECOND_SIZE_HANDICAP = 1.1
 _WORST_SPILL = 1.2  # unless an update with a row too many would be this much slower without it.
-_SHORT_ROWS = (128, 256, 512, 1024, 2048)  # that may take all but the longest texts
+_SHORT_ROWS = (128, 256, 512, 1024, 2048, 4096)  # that may take all but the longest texts
 _SECOND_LENGTH_HANDICAP = 1.15  # it is one more pass to compile too
 _PASS_TOKENS = 65536  # a larger pass would fill the device to save a percent or two
 _EVEN_PASSES = (*range(1, 9), 10, 12, 16, 24, 32, 48, 64, 128, 256)
@@ -132,12 +132,14 @@ class Planner:
     def _shapes_of_two_lengths(self) -> Iterator[Layout]:
         """Those in which the longest texts have rows of their own."""
         workload, total = self.workload, sum(self.workload.lengths.values())
-        limits = {workload.longer_than(n): n for n in _SHORT_ROWS[::-1] if 2 * n < workload.longest}
+        limits = {
+            workload.longer_than(n): n for n in _SHORT_ROWS[::-1] if 2 * n <= workload.longest
+        }
         for longer, limit in limits.items():
             if longer == total or not self.mechanics.packing:
                 continue
             short, long = workload.split_at(limit)
-            most = longer if workload.complete else None
+            most = workload.most_longer_than(limit, self.batch_size)
             own = dataclasses.replace(self, workload=long)
             tier = min(own._shapes(long), key=lambda shape: own._work(shape).flops)
             tier = dataclasses.replace(tier, most_texts=most, may_hold=False)
@@ -216,9 +218,8 @@ class Planner:
         found = []
         for passes in sorted({max(usual // size, 1), math.ceil(usual / size)}):
             small = max(large - passes * size, math.ceil(size / 16))
-            if (
-                passes == 1 and layout.may_hold and self.model.head.batch_loss
-            ):  # only a lone first pass can be held
+            # Only a lone first pass can be held.
+            if passes == 1 and layout.may_hold and self.model.head.batch_loss:
                 helps = size < layout.unpacked_rows
                 small = small if small <= size else math.ceil(size / 4)  # for a rare, huge example
             else:

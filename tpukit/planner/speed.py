@@ -39,9 +39,7 @@ class Work:
     """One replica's share of an average update."""
 
     passes: float
-    rows: (
-        float  # as computed, so with the empty ones that fill a static shape. A long one is several
-    )
+    rows: float  # as computed, so with the empty ones. A long one counts as several
     flops: float
     seconds: float
 

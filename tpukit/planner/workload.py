@@ -12,6 +12,7 @@ import numpy as np
 from tpukit.planner.layout import Layout
 
 _QUANTILES = np.array([statistics.NormalDist().inv_cdf((n + 0.5) / 128) for n in range(128)])
+_EXACT_LENGTHS = 512
 _NEVER = 2.0**-64  # the odds of an update for which no room is kept
 
 
@@ -33,11 +34,11 @@ class Workload:
     most_share: float = 1.0
     complete: bool = False
 
-    @property
+    @functools.cached_property
     def longest(self) -> int:
         return max(self.lengths)
 
-    @property
+    @functools.cached_property
     def mean_length(self) -> float:
         return float(np.average(list(self.lengths), weights=list(self.lengths.values())))
 
@@ -82,6 +83,16 @@ class Workload:
 
     def longer_than(self, limit: int) -> int:
         return sum(number for length, number in self.lengths.items() if length > limit)
+
+    def most_longer_than(self, limit: int, examples: int) -> int | None:
+        """The most such texts among so many shuffled examples, if that is known."""
+        if not self.complete:
+            return None
+        longer, total = self.longer_than(limit), round(sum(self.lengths.values()) / self.mean_texts)
+        if longer >= total:
+            return longer
+        marked = Workload(self.lengths, texts={1: total - longer, 2: longer})
+        return min(longer, max(marked.room_for(examples) - examples, 1) * max(self.texts))
 
     def scored(self, length: float) -> int:
         return min(max(1, round(self.scored_share * length)), self.most_scored)
@@ -129,8 +140,11 @@ class Workload:
 
     def rows(self, batch_size: int, row_length: int, slots: int) -> np.ndarray:
         """The rows that each of a few sampled updates is packed into, if they can hold it."""
-        lengths = sorted(self.lengths, reverse=True)
-        shares = np.array([self.lengths[length] for length in lengths], float)
+        counted: Counter[int] = Counter()
+        for length, number in self.lengths.items():
+            counted[self._rounded(length, row_length)] += number
+        lengths = sorted(counted, reverse=True)
+        shares = np.array([counted[length] for length in lengths], float)
         updates = np.random.RandomState(0).multinomial(
             batch_size, shares / shares.sum(), size=min(max(16384 // batch_size, 4), 64)
         )
@@ -144,3 +158,10 @@ class Workload:
                 room -= taken * length
                 free_slots -= taken * self.scored(length)
         return (room < row_length).sum(axis=1)
+
+    def _rounded(self, length: int, row_length: int) -> int:
+        """Packing takes a step for each length, so thousands of them are merged."""
+        if length > row_length:
+            return row_length + 1
+        step = 1 << max(int(length).bit_length() - 4, 0) if self.longest > _EXACT_LENGTHS else 1
+        return min(round(length / step) * step, row_length)

@@ -100,9 +100,11 @@ class Inference:
             yield from self._in_order(window, first)
 
     def _too_large(self) -> str:
+        tiers = self.step.layout.tiers.values()
+        sizes = " and ".join(f"{x.micro_batch_size} x {x.row_length}" for x in tiers)
         return (
-            f"The device ran out of memory on {self.records.name}, with passes of "
-            f"{self.step.layout.micro_batch_size} rows. Give a smaller --micro_batch_size."
+            f"The device ran out of memory on {self.records.name}, with passes of {sizes} tokens. "
+            "Give a smaller --micro_batch_size or, for a pass of one row, --max_seq_length."
         )
 
     def _in_order(self, window: list[list[np.ndarray]], first: int) -> list[np.ndarray]:

@@ -96,9 +96,8 @@ class Passes:
         rows = {name: ops.take(x, index, axis=0) for name, x in in_passes.items()}
         first = start + self.layout.max_rows if stage.tier else start
         seed = noise.seed_of(*self.place, first)  # type: ignore[call-arg]
-        mode = Mode(
-            self.builder.compiler, seed, self.layout.tiers[stage.tier].recompute, self.copies
-        )
+        policy = self.layout.tiers[stage.tier].recompute
+        mode = Mode(self.builder.compiler, seed, policy, self.copies)
         return self.builder.in_use(rows, packed["rows"] - start), mode
 
     def reached(self, stage: Stage) -> Tensor | int:

@@ -42,7 +42,7 @@ def attend(scores: Scores, query: Tensor, key: Tensor, value: Tensor, sight: Sig
         blocked = [None if x is None else in_blocks(x, len(x.shape) - 1) for x in marks]
 
         def part(index: Tensor) -> tuple:
-            examples, places, lines = (None if x is None else _nth(x, index) for x in blocked)
+            examples, places, lines = (None if x is None else x[index] for x in blocked)
             own = Sight(examples, sight.key_examples, places, lines, sight.columns)
             if not any_shape:
                 return None, key, value, own
@@ -58,7 +58,7 @@ def attend(scores: Scores, query: Tensor, key: Tensor, value: Tensor, sight: Sig
 
         def forward(nothing: tuple, index: Tensor) -> tuple[tuple, Tensor]:
             _, key, value, own = part(index)
-            return nothing, scores.mix(scores.weigh(_nth(blocks, index), key, own), value)
+            return nothing, scores.mix(scores.weigh(blocks[index], key, own), value)
 
         output = joined(compiler.scan(forward, (), blocks)[1])
 
@@ -66,10 +66,10 @@ def attend(scores: Scores, query: Tensor, key: Tensor, value: Tensor, sight: Sig
             results = in_blocks(output, 1), in_blocks(upstream, 1)
 
             def step(sums: tuple[Tensor, ...], index: Tensor) -> tuple[tuple, Tensor]:
-                (start, key, value, own), query = part(index), _nth(blocks, index)
+                (start, key, value, own), query = part(index), blocks[index]
                 signed = scores.weigh(query, key, own)
                 _, for_query, *found = scores.gradients(
-                    signed, query, key, value, *(_nth(x, index) for x in results)
+                    signed, query, key, value, *(x[index] for x in results)
                 )
                 return tuple(map(_add, sums, found, [start] * 2)), for_query
 
@@ -80,10 +80,6 @@ def attend(scores: Scores, query: Tensor, key: Tensor, value: Tensor, sight: Sig
         return output, backward
 
     return run(query, key, value)
-
-
-def _nth(blocks: Tensor, index: Tensor) -> Tensor:
-    return blocks[index]
 
 
 def _span(sight: Sight, window: int | None, step: int) -> tuple[Tensor, Tensor]:

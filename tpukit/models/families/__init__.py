@@ -11,13 +11,14 @@ from tpukit.models.families.distilbert import DISTILBERT
 from tpukit.models.families.electra import ELECTRA
 from tpukit.models.families.modernbert import MODERNBERT
 from tpukit.models.families.mpnet import MPNET
-from tpukit.models.families.roberta import CAMEMBERT, ROBERTA, XLM_ROBERTA
+from tpukit.models.families.roberta import CAMEMBERT, DATA2VEC, ROBERTA, XLM_ROBERTA
 
 FAMILIES: dict[str, Family] = {  # by the `model_type` of a config
     "bert": BERT,
     "roberta": ROBERTA,
     "xlm-roberta": XLM_ROBERTA,
     "camembert": CAMEMBERT,
+    "data2vec-text": DATA2VEC,
     "distilbert": DISTILBERT,
     "mpnet": MPNET,
     "electra": ELECTRA,

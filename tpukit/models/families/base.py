@@ -64,6 +64,10 @@ class Family(abc.ABC):
         """What config.json needs besides, for every version of transformers to read it alike."""
         return {}
 
+    def without_repeats(self, config: dict[str, Any]) -> dict[str, Any]:
+        """The same model, with each setting under one key, so that it can be changed."""
+        return config
+
     def initial_deviation(self, spec: ModelSpec, layer: str) -> float:
         return spec.initializer_range
 

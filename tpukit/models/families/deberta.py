@@ -36,8 +36,10 @@ class Deberta(Bert):
             "attention_head_size": width // spec.heads,
         }
         spec.require(implied)
-        if taps > 0 and (taps % 2 == 0 or spec.option("conv_act") not in kernels.ACTIVATIONS):
-            spec.require({"conv_kernel_size": taps | 1, "conv_act": "tanh"})
+        if taps > 0 and taps % 2 == 0:
+            raise UsageError(f"The model's conv_kernel_size must be odd, not {taps}.")
+        if (activation := spec.option("conv_act")) not in kernels.ACTIVATIONS:
+            raise UsageError(f"tpukit does not support models with conv_act={activation}.")
         if spec.option("position_buckets") in (1, 2, 3):
             raise UsageError("The model's position_buckets must be 4 or more, or -1 for none.")
 

@@ -8,6 +8,7 @@ normalises it, and some of its features grow to tens of thousands.
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,6 +24,8 @@ from tpukit.models.ops import Tensor, Tensors
 if TYPE_CHECKING:
     from tpukit.models.spec import ModelSpec
 
+Config = Mapping[str, Any]
+
 _GLOBAL, _LOCAL = "full_attention", "sliding_attention"
 _THETAS = {_GLOBAL: "global_rope_theta", _LOCAL: "local_rope_theta"}  # as transformers 4 has them
 _PERIOD = "global_attn_every_n_layers"
@@ -37,25 +40,19 @@ class ModernBert(Family):
                 raise UsageError(f"The model's {name} must be {least} or more, not {value!r}.")
         if not 0 <= (rate := spec.option("mlp_dropout")) < 1:
             raise UsageError(f"The model's mlp_dropout must be from 0 to 1, not {rate!r}.")
-        given = list(spec.config.get("layer_types") or ())
-        if given != [_kind(spec, index) for index in range(len(given))]:
-            raise UsageError(
-                f"tpukit does not support models with layer_types={given}: the first layer and "
-                f"every nth must have {_GLOBAL}, and the others {_LOCAL}."
-            )
-        for kind in _THETAS:
-            _theta(spec, kind)
+        _check_layer_types(spec.config)
+        _in_older_keys(spec.config)
 
     def exported_config(self, spec: ModelSpec) -> dict[str, Any]:
-        thetas = {kind: _theta(spec, kind) for kind in _THETAS}
-        return {
-            **{name: thetas[kind] for kind, name in _THETAS.items()},
-            _PERIOD: _period(spec),
-            "layer_types": [_kind(spec, index) for index in range(spec.layers)],
-            "rope_parameters": {
-                kind: {"rope_type": "default", "rope_theta": x} for kind, x in thetas.items()
-            },
-        }
+        config = spec.config
+        rotations = {x: {"rope_type": "default", "rope_theta": _theta(config, x)} for x in _THETAS}
+        kinds = [_kind(config, index) for index in range(spec.layers)]
+        return {**_in_older_keys(config), "layer_types": kinds, "rope_parameters": rotations}
+
+    def without_repeats(self, config: dict[str, Any]) -> dict[str, Any]:
+        _check_layer_types(config)
+        rest = {k: x for k, x in config.items() if k not in ("layer_types", "rope_parameters")}
+        return {**rest, **_in_older_keys(config)}
 
     def embedding_layers(self, spec: ModelSpec) -> shapes.Layers:
         width = spec.hidden_size
@@ -85,7 +82,7 @@ class ModernBert(Family):
         return spec.initializer_range / (2 * spec.layers) ** (0.5 * is_summed)
 
     def window(self, spec: ModelSpec, index: int) -> int | None:
-        return spec.option("local_attention") // 2 if _kind(spec, index) == _LOCAL else None
+        return spec.option("local_attention") // 2 if _kind(spec.config, index) == _LOCAL else None
 
     def fixed(self, rows: Tensors, now: Pass) -> Any:
         """For each kind of layer, the angles of the tokens and then of any slots."""
@@ -95,7 +92,8 @@ class ModernBert(Family):
             picked = ops.equal(ops.cast(rows["picks"], "int32")[..., None], places)
             positions.append(ops.sum(ops.cast(picked, "int32") * positions[0][:, None], axis=-1))
         return {
-            kind: [_angles(x, _theta(now.spec, kind), now) for x in positions] for kind in _THETAS
+            kind: [_angles(x, _theta(now.spec.config, kind), now) for x in positions]
+            for kind in _THETAS
         }
 
     def embed(self, own: Any, rows: Tensors, now: Pass) -> Tensor:
@@ -116,7 +114,7 @@ class ModernBert(Family):
 
         normal = norm(own.attention_norm, x) if index else ops.cast(x, now.precision)
         asking = now.at(askers, picks, normal)
-        heads = now.heads(own.qkv, normal, asking, askers, now.fixed[_kind(spec, index)])
+        heads = now.heads(own.qkv, normal, asking, askers, now.fixed[_kind(spec.config, index)])
         context = now.attend(heads, askers, for_scores, picks, window=self.window(spec, index))
         found = through(own.attention_output, context)
         if picks is not None:  # by a matmul, which may round but must not overflow
@@ -148,28 +146,41 @@ class ModernBert(Family):
         )
 
 
-def _period(spec: ModelSpec) -> int:
-    """Every nth layer is global. transformers 5 lists the layers, and that list comes first."""
-    kinds = list(spec.config.get("layer_types") or ())
+def _in_older_keys(config: Config) -> dict[str, Any]:
+    """What transformers 5 has as `layer_types` and `rope_parameters`, which come first if given."""
+    return {_PERIOD: _period(config), **{key: _theta(config, x) for x, key in _THETAS.items()}}
+
+
+def _period(config: Config) -> int:
+    kinds = list(config.get("layer_types") or ())
     if _GLOBAL in kinds[1:]:
         return kinds.index(_GLOBAL, 1)
-    return max(len(kinds), spec.option(_PERIOD))
+    return max(len(kinds), config.get(_PERIOD) or MODERNBERT.options[_PERIOD])
 
 
-def _kind(spec: ModelSpec, index: int) -> str:
-    return _LOCAL if index % _period(spec) else _GLOBAL
+def _kind(config: Config, index: int) -> str:
+    return _LOCAL if index % _period(config) else _GLOBAL
 
 
-def _theta(spec: ModelSpec, kind: str) -> float:
-    given = spec.config.get("rope_parameters") or {}
+def _check_layer_types(config: Config) -> None:
+    given = list(config.get("layer_types") or ())
+    if given != [_kind(config, index) for index in range(len(given))]:
+        raise UsageError(
+            f"tpukit does not support models with layer_types={given}: the first layer and "
+            f"every nth must have {_GLOBAL}, and the others {_LOCAL}."
+        )
+
+
+def _theta(config: Config, kind: str) -> float:
+    given, key = config.get("rope_parameters") or {}, _THETAS[kind]
     own = given.get(kind) or {}
     if own.get("rope_type", "default") != "default" or given.keys() - _THETAS.keys():
         raise UsageError(f"tpukit does not support models with rope_parameters={given}.")
-    if "rope_theta" not in own and spec.config.get(_THETAS[_LOCAL], 0) is None:
-        kind = _GLOBAL
-    theta = own.get("rope_theta", spec.option(_THETAS[kind]))
+    theta = own.get("rope_theta", config.get(key, MODERNBERT.options[key]))
+    if theta is None and kind == _LOCAL:
+        return _theta(config, _GLOBAL)
     if not isinstance(theta, int | float) or theta <= 0:
-        raise UsageError(f"The model's {_THETAS[kind]} must be above 0, not {theta!r}.")
+        raise UsageError(f"The model's {key} must be above 0, not {theta!r}.")
     return float(theta)
 
 

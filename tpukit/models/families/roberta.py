@@ -28,3 +28,4 @@ ROBERTA = dataclasses.replace(
 
 XLM_ROBERTA = dataclasses.replace(ROBERTA, architecture="XLMRoberta")
 CAMEMBERT = dataclasses.replace(ROBERTA, architecture="Camembert")
+DATA2VEC = dataclasses.replace(ROBERTA, architecture="Data2VecText", prefix="data2vec_text")

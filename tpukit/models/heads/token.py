@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, ClassVar
 
 from tpukit.models import layers, ops, shapes
+from tpukit.models.attention import LONGEST_WHOLE
 from tpukit.models.heads.base import Head, cross_entropy
 from tpukit.models.mode import Mode
 from tpukit.models.ops import Tensor, Tensors
@@ -54,12 +55,29 @@ class Span(TokenHead):
 
     def loss(self, logits: Tensor, rows: Tensors) -> tuple[Tensor, Any]:
         """Each marked token's share of a softmax over its own example. Start and end weigh half."""
-        examples, marks = rows["slot_examples"], rows["labels"]
-        same = ops.equal(examples[:, None, :, None], examples[:, None, None, :])
-        rivals = ops.transpose(logits, (0, 2, 1))[:, :, None, :] + ops.where(same, 0.0, -1e9)
-        surprise = ops.transpose(ops.logsumexp(rivals, -1), (0, 2, 1)) - logits
+        length, marks = logits.shape[1], rows["labels"]
+        is_long = (length or self.spec.max_length) > LONGEST_WHOLE
+        surprise = (_by_segments if is_long else _by_pairs)(logits, rows) - logits
         weights = ops.sum(marks, -1)
         return ops.sum(marks * surprise, -1) / ops.maximum(weights, 1.0), weights / 2
 
     def keras_loss(self, losses: Any) -> Any:
         return losses.SparseCategoricalCrossentropy(from_logits=True)
+
+
+def _by_pairs(logits: Tensor, rows: Tensors) -> Tensor:
+    """For each token, the logsumexp over its example. It has no scatter, which suits a TPU."""
+    examples = rows["slot_examples"]
+    same = ops.equal(examples[:, None, :, None], examples[:, None, None, :])
+    rivals = ops.transpose(logits, (0, 2, 1))[:, :, None, :] + ops.where(same, 0.0, -1e9)
+    return ops.transpose(ops.logsumexp(rivals, -1), (0, 2, 1))
+
+
+def _by_segments(logits: Tensor, rows: Tensors) -> Tensor:
+    """The same, in memory that is linear in the length."""
+    flat = ops.reshape(logits, (-1, logits.shape[-1]))
+    tokens = ops.shape(flat)[0]
+    firsts = ops.arange(tokens, dtype="int32") - ops.reshape(rows["position_ids"], (-1,))
+    top = ops.take(ops.segment_max(ops.stop_gradient(flat), firsts, tokens), firsts, axis=0)
+    sums = ops.take(ops.segment_sum(ops.exp(flat - top), firsts, tokens), firsts, axis=0)
+    return ops.reshape(top + ops.log(sums), ops.shape(logits))
