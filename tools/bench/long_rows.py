@@ -22,6 +22,7 @@ from tpukit.devices import startup, table
 from tpukit.devices.table import GIB
 from tpukit.jobs.job import Job
 from tpukit.jobs.plan import planner_for
+from tpukit.models.attention import blocks
 from tpukit.planner import speed
 from tpukit.planner.report import describe_layout
 
@@ -72,7 +73,8 @@ def _epoch_flops(job: Job, rows: list[dict[str, Any]]) -> float:
         alone = dataclasses.replace(alone, spill_rows=0, long=None)
         filled = (int(packed[f"{stage.tier}rows"][0]) - stage.start for packed in updates)
         passes = sum(min(max(-(-left // stage.size), 0), stage.passes) for left in filled)
-        total += passes * hlo.flops(hlo.instructions(*compiled_update(task, alone)))
+        program = hlo.instructions(*compiled_update(task, alone))
+        total += passes * hlo.flops(program, alone.row_length // blocks.SIZE)  # its only loops
     print(f"{describe_layout(plan)}: {total / 1e12:.2f} TFLOP", flush=True)
     return total
 
