@@ -12,7 +12,7 @@ from scipy.special import softmax
 
 from tests import tiny
 from tools import flags_page, launch
-from tpukit import from_pretrained, storage
+from tpukit import storage
 from tpukit.cli import flags
 from tpukit.cli.main import main
 
@@ -136,10 +136,11 @@ class TestRunning:
         assert names["best"]("good w1")["prediction"] in ("neg", "pos")
 
     def test_the_readmes_python(self):
-        names = {"model": from_pretrained(self.model)}
+        names = {}
         for block in self.blocks("README.md", "python"):
             exec(block, names)
         assert names["answers"][0]["prediction"] in names["messages"]["label"]
+        assert int(names["model"].optimizer.iterations) == 352 / 32
 
 
 def test_the_benchmarks_that_the_manual_names_exist():
