@@ -11,7 +11,7 @@ from tests import tiny
 from tests.pytorch import load_pytorch
 from tests.serving.test_export import run
 
-SHAPES = {  # ModernBERT's second layer has a window, and with this limit it attends in blocks
+SHAPES = {  # ModernBERT's second layer has a window, and with this limit `load` attends in blocks
     "modernbert": {"num_hidden_layers": 2, "max_position_embeddings": 2048},
     "deberta-v2": {"num_hidden_layers": 2},
     "electra": {},

@@ -35,6 +35,7 @@ class Compiler(abc.ABC):
 
     parts = 1  # into which `reductions` folds an axis
     compact = False  # whether padding is skipped, at the price of shapes that follow the data
+    loops = True  # whether attention may go through a row of unknown length in blocks
     fused_attention: Function | None = None
     """`(query, key, value, visible, scale)` to attention's output, or to None if it cannot."""
 

@@ -25,6 +25,10 @@ ONNX_FILE = "model.onnx"
 _LARGEST_PROTO = 2**31 - 2**24  # protobuf's limit, less room for the graph itself
 
 
+class _Flat(OpByOp):
+    loops = False  # one in each layer takes minutes to convert, and not every runtime has them
+
+
 @dataclasses.dataclass(frozen=True)
 class Portable:
     network: Network
@@ -35,7 +39,7 @@ class Portable:
         architecture = self.network.architecture
         ids, real, *types = (tf.cast(inputs[name], tf.int32) for name in self.inputs)
         rows = padded.rows_of(architecture, ids, real, types[0] if types else tf.zeros_like(ids))
-        head, logits = architecture.head, self.network(rows, mode=Mode(OpByOp()))
+        head, logits = architecture.head, self.network(rows, mode=Mode(_Flat()))
         logits = self.output(logits, rows) if head.reads == "first" else logits
         outputs = padded.outputs_of(architecture, logits, real)
         return outputs if isinstance(outputs, dict) else {head.output_name: outputs}

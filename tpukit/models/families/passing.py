@@ -72,7 +72,7 @@ class Pass:
         context = attention.attend(
             *(query, key, value, examples, words, spec.attention_dropout, self.mode),
             picks=None if picks is None else ops.cast(picks, "int32"),
-            longest=spec.max_length,
+            longest=spec.max_length if self.mode.compiler.loops else 0,
             **options,
         )
         return askers.squeeze(ops.reshape(context, (*ops.shape(context)[:2], spec.hidden_size)))
