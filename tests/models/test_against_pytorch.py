@@ -48,8 +48,8 @@ def pytorch_results(model, packed, task):
         logits = torch.cat([torch.stack([o.start_logits[0], o.end_logits[0]], 1) for o in outputs])
         return torch.stack([o.loss for o in outputs]).mean(), logits
     output = model(**inputs)
-    if output.logits.ndim == 2:
-        return output.loss, output.logits
+    if output.logits.ndim <= 2:
+        return output.loss, output.logits.reshape(len(row), -1)
     return output.loss, output.logits[row, packed["picks"][row, slot]]
 
 

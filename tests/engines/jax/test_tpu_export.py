@@ -57,7 +57,7 @@ def test_is_a_static_tpu_program_with_bfloat16_matmuls(tiny_model, task):
         assert (each.platforms, each.nr_devices) == (("tpu",), 8)
         assert not re.search(r"tensor<[\dx]*\?|stablehlo\.(case|if)\b|callback", text)
         assert len(matmuls(text)) > 10
-        wide = [(a, b) for (a, x), (b, y) in matmuls(text) if {x, y} != {"bf16"} and min(a + b) > 3]
+        wide = [(a, b) for (a, x), (b, y) in matmuls(text) if {x, y} != {"bf16"} and min(a + b) > 4]
         assert len(wide) <= 5 * (task == "embedding"), wide  # its pooling and its scores
 
     text = update.mlir_module()

@@ -6,7 +6,7 @@ Nothing of the scores is stored: the backward pass works each block's out again.
 from collections.abc import Callable
 
 from tpukit.models import ops
-from tpukit.models.attention.scores import Scores, Sight, swap, visible
+from tpukit.models.attention.scores import Scores, Sight, swap, visible, with_gradient
 from tpukit.models.compiler import Function
 from tpukit.models.kernels import wide
 from tpukit.models.ops import Tensor
@@ -36,7 +36,7 @@ def attend(scores: Scores, query: Tensor, key: Tensor, value: Tensor, sight: Sig
         x, (rows, heads, _, width) = ops.transpose(blocks, (1, 0, 3, 2, 4)), ops.shape(query)
         return ops.reshape(x, (rows, number * size, heads, width))[:, :queries]
 
-    def parts(key: Tensor, value: Tensor) -> Callable[[Tensor], tuple]:
+    def parts(sight: Sight, key: Tensor, value: Tensor) -> Callable[[Tensor], tuple]:
         """For a block's index: the first key that it meets, its keys, values and sight."""
         marks = sight.query_examples, sight.places, sight.lines
         blocked = [None if x is None else in_blocks(x, len(x.shape) - 1) for x in marks]
@@ -51,10 +51,9 @@ def attend(scores: Scores, query: Tensor, key: Tensor, value: Tensor, sight: Sig
 
         return part
 
-    @ops.custom_gradient
-    def run(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Function]:
+    def run(sight: Sight, query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Function]:
         query, key, value = compiler.pin(query, key, value)
-        blocks, part = in_blocks(query, 2), parts(key, value)
+        blocks, part = in_blocks(query, 2), parts(sight, key, value)
 
         def forward(nothing: tuple, index: Tensor) -> tuple[tuple, Tensor]:
             _, key, value, own = part(index)
@@ -79,7 +78,7 @@ def attend(scores: Scores, query: Tensor, key: Tensor, value: Tensor, sight: Sig
 
         return output, backward
 
-    return run(query, key, value)
+    return with_gradient(run, sight, query, key, value)
 
 
 def _span(sight: Sight, window: int | None, step: int) -> tuple[Tensor, Tensor]:

@@ -59,9 +59,8 @@ class Scores:
         # A bias for each row would take as much room as the weights that it is to give again.
         again = self.mode.recompute == "attention" and all(x.shape[0] == 1 for x in biases)
 
-        @ops.custom_gradient
         def run(
-            query: Tensor, key: Tensor, value: Tensor, *biases: Tensor
+            sight: Sight, query: Tensor, key: Tensor, value: Tensor, *biases: Tensor
         ) -> tuple[Tensor, Function]:
             query, key, value = compiler.pin(query, key, value)
             stored = self.weigh(query, key, sight, *biases)
@@ -80,7 +79,7 @@ class Scores:
 
             return output, backward
 
-        return run(query, key, value, *biases)
+        return with_gradient(run, sight, query, key, value, *biases)
 
     def weigh(self, query: Tensor, key: Tensor, sight: Sight, bias: Tensor | None = None) -> Tensor:
         compiler, scores = self.mode.compiler, ops.einsum("rhqd,rhkd->rhqk", query, key)
@@ -123,6 +122,23 @@ class Scores:
         found = wide(for_scores)
         found = ops.sum(found, 0, keepdims=True) if bias.shape[0] == 1 else found
         return ops.cast(found / self.scale, bias.dtype)
+
+
+def with_gradient(function: Function, sight: Sight, *inputs: Tensor) -> Tensor:
+    """`function(sight, *inputs)` returns an output, and the backward pass from it to `inputs`.
+
+    The sight goes in as arguments too, since JAX cannot recompute a closure over it.
+    """
+    marks = [x for x in sight if x is not None]
+
+    @ops.custom_gradient
+    def run(*tensors: Tensor) -> tuple[Tensor, Function]:
+        supply = iter(tensors[len(inputs) :])
+        own = Sight(*(None if x is None else next(supply) for x in sight))
+        output, backward = function(own, *tensors[: len(inputs)])
+        return output, lambda upstream: (*backward(upstream), *[None] * len(marks))
+
+    return run(*inputs, *marks)
 
 
 def visible(sight: Sight, window: int | None) -> Tensor:
