@@ -206,6 +206,16 @@ def test_save_pretrained_to_a_bucket_and_mfu(tiny_model, bucket):
     assert logs["mfu"] == pytest.approx([flops / (8 * 61.5e12 / 2)])
 
 
+@pytest.mark.slow
+def test_mfu_credits_a_language_models_head_only_for_the_labelled_tokens(tiny_model):
+    model, ids = tpukit.from_pretrained(tiny_model(num_hidden_layers=1), "mlm"), np.full((2, 8), 7)
+    model.compile("sgd")
+    labels = np.where(np.arange(8) < 2, ids, -100)
+    logs = model.fit(ids, labels, verbose=0, callbacks=[Throughput(accelerator="v3-8")]).history
+    flops = logs["examples_per_second"][0] * speed.row_flops(model.architecture, 8, 2)
+    assert logs["mfu"] == pytest.approx([flops / (8 * 61.5e12 / 2)])
+
+
 def test_save_pretrained_replaces_older_files_only_with_whole_ones(tmp_path):
     def writer(*names):
         return lambda folder: [Path(folder, name).write_text("new") for name in names]

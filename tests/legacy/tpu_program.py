@@ -9,6 +9,8 @@ import tensorflow as tf
 
 from tests import tpu_harness
 from tools.bench.dropin_memory import load_example
+from tpukit.callbacks.throughput import real_tokens
+from tpukit.keras_fit.lines import line_of
 
 
 def main(folder):
@@ -18,6 +20,8 @@ def main(folder):
     for layer in model.submodules:
         if isinstance(layer, example.keras.layers.Dropout):
             layer.rate = 0.1
+
+    line_of(model).tally(real_tokens)  # as Throughput does
 
     @tf.function
     def step(batch):

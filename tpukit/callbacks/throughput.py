@@ -108,8 +108,10 @@ class Throughput(Callback):
         model = self.model
         if (shape := (model if self.in_trainer else self.line).architecture) is None:
             return None
-        every_token = shape.head.reads != "first"
-        workload = Workload({length: 1}, float(every_token), length if every_token else 1)
+        scored = float(shape.head.reads != "first")
+        if scored and getattr(model, "real_tokens", 0):  # packed, its head reads only the labelled
+            scored = model.progress.training.workload.scored_share
+        workload = Workload({length: 1}, scored, length if scored else 1)
         precision = model.precision if self.in_trainer else model.compute_dtype
         device = self._accelerator or self.devices.accelerator
         return speed.mfu_per_token(shape, workload, device, precision)
@@ -117,7 +119,7 @@ class Throughput(Callback):
 
 def real_tokens(batch: Any) -> Any:
     """Those that the masks of a batch mark, or 0 if it has none."""
-    inputs = keras.utils.unpack_x_y_sample_weight(batch)[0]
+    inputs = batch[0] if isinstance(batch, tuple | list) else batch
     named = keras.tree.flatten_with_path(dict(inputs) if isinstance(inputs, Mapping) else inputs)
     masks = (x for path, x in named if path and path[-1] in _MASKS and x is not None)
     return sum(ops.sum(ops.cast(mask, "int32")) for mask in masks)
