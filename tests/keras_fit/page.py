@@ -21,7 +21,6 @@ def run_blocks(legacy, model, bucket):
         "google-bert/bert-large-uncased": model,
         "gs://bucket": bucket.url,
         "batch_size=128": "batch_size=8",
-        "steps_per_epoch=1000": "steps_per_epoch=2",
     }
     names = {}
     for code in re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.S):
