@@ -135,11 +135,12 @@ class TestRunning:
         assert len(names["scores"]) == 3
         assert names["best"]("good w1")["prediction"] in ("neg", "pos")
 
-    def test_the_readmes_python(self):
+    def test_the_readmes_python(self, tiny_model):
+        self.model = tiny_model(num_hidden_layers=1)
         names = {}
         for block in self.blocks("README.md", "python"):
             exec(block, names)
-        assert names["answers"][0]["prediction"] in names["messages"]["label"]
+        assert names["answers"][0]["prediction"] in names["model"].labels
         assert int(names["model"].optimizer.iterations) == 352 / 32
 
 
