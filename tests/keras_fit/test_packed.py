@@ -190,23 +190,22 @@ def test_batches_of_any_width_share_a_compiled_program(compare, packed, monkeypa
     monkeypatch.setattr(Padded, "packed", lambda *x: widths.append(x[0].ids.shape[1]) or pack(*x))
 
     class Batches(keras.utils.PyDataset):
-        num_batches = 3
+        num_batches = 4  # the last is smaller, and shares only the optimizer's program
 
         def __getitem__(self, index):
             longest, short = (
-                np.flatnonzero(x) for x in (REAL.sum(1) == 11 - index, REAL.sum(1) < 9)
+                np.flatnonzero(x) for x in (REAL.sum(1) == 11 - index, REAL.sum(1) < 8)
             )
-            rows = [longest[0], *short[index : index + 5]]
+            rows = [longest[0], *short[index : index + (5 if index < 3 else 2)]]
             given = {**INPUTS, **(SPANS if task == "qa" else {"labels": TAGS})}
             return ({k: x[rows][..., : 11 - index] for k, x in given.items()},)
 
     def prepare(model):
         rate = keras.optimizers.schedules.PolynomialDecay(0.1, 4)
-        model.compile(keras.optimizers.AdamW(rate, epsilon=0.1))
+        model.compile(keras.optimizers.SGD(rate, weight_decay=0.1))
 
-    compare(task, prepare, x=Batches(), batch_size=None, tolerance=1e-4)
-    assert len(widths) == 3
-    assert len(set(widths)) == len(set(packed)) == 1
+    compare(task, prepare, x=Batches(), batch_size=None)
+    assert (len(widths), len(set(widths)), len(set(packed))) == (4, 1, 2)
 
 
 @slow

@@ -49,7 +49,8 @@ class Dispatcher:
     ) -> None:
         self._model, self._method, self._engine, self._fetch = model, method, engine, fetch
         self._layout = functools.cache(self._plan)
-        self._program = functools.cache(lambda layout: step(model, engine, layout).program(method))
+        shared: dict[str, Any] = {}
+        self._program = functools.cache(lambda x: step(model, engine, x, shared).program(method))
         layers = model._flatten_layers()
         self._adds_losses = any(layer.activity_regularizer for layer in layers)
 

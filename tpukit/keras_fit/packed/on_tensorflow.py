@@ -136,15 +136,19 @@ class Step(step.Step):
 
     def apply(self, gradients: Sequence[Any], weights: Sequence[Any]) -> None:
         """Op by op, Keras's optimizers sweep over every weight a dozen times, and XLA does once."""
-        apply = functools.partial(super().apply, gradients, weights)
         optimizer, device = self.model.optimizer, self.engine.accelerator
         optimizer = getattr(optimizer, "inner_optimizer", optimizer)
         uses_xla = device.kind == "gpu" or isinstance(self.builder.compiler, compilers.ByKernel)
         if not (uses_xla and device.replicas == 1 and caveats.is_known(type(optimizer))):
-            return apply()
-        rate = tf.convert_to_tensor(optimizer.learning_rate)  # a schedule may be any code
-        with replaced(optimizer, _get_current_learning_rate=lambda: rate):
-            return _xla(lambda: apply())()
+            return super().apply(gradients, weights)
+        apply_plainly = super().apply
+
+        def update(gradients: Sequence[Any], rate: tf.Tensor) -> None:
+            with replaced(optimizer, _get_current_learning_rate=lambda: rate):
+                apply_plainly(gradients, weights)
+
+        rate = tf.convert_to_tensor(optimizer.learning_rate)  # outside, as a schedule is any code
+        return self.shared.setdefault("update", _xla(update))(gradients, rate)
 
     @contextlib.contextmanager
     def logging(self) -> Iterator[None]:

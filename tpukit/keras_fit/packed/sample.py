@@ -8,7 +8,9 @@ from tpukit.keras_fit.packed.batch import Padded
 from tpukit.planner.layout import round_up
 from tpukit.planner.workload import Workload
 
-_ROOM = 1.5  # over what has been seen, as a batch that outgrows the plan costs a compilation
+# Room over what has been seen, as a batch that outgrows the plan costs a compilation. A longer row
+# is filled with more examples, but a spare slot is wasted.
+_FOR_TOKENS, _FOR_SLOTS = 2, 1.5
 _SEEN = 100  # how much likelier a length that was seen is, than the longest that there is room for
 _FEWEST_EXAMPLES, _NARROWEST = 32, 64  # less would not repay a program of its own
 
@@ -31,15 +33,14 @@ class Sample:
             return dataclasses.replace(self, examples=examples)
         if (lengths == width).sum() == 1:  # it was padded to its longest, so the next may be wider
             width = min(round_up(width, 128), batch.head.spec.max_length)
-        longest = max(self.longest, min(math.ceil(_ROOM * lengths.max()), width))
-        most_scored = max(self.most_scored, min(math.ceil(_ROOM * scored.max()), longest), 1)
-        return Sample(
-            (*self.lengths, *lengths.tolist()),
-            self.scored + int(scored.sum()),
-            longest,
-            1 if batch.head.reads == "first" else most_scored,
-            examples,
-        )
+        longest = max(self.longest, min(_FOR_TOKENS * int(lengths.max()), width))
+        most_scored = 1 if batch.head.reads == "first" else longest
+        if batch.head.scores_words:
+            most_scored = min(
+                max(self.most_scored, math.ceil(_FOR_SLOTS * scored.max()), 1), longest
+            )
+        seen = *self.lengths, *lengths.tolist()
+        return Sample(seen, self.scored + int(scored.sum()), longest, most_scored, examples)
 
     def narrowed(self, width: int) -> "Sample":
         """For a batch of this width: its room is halved for as long as that leaves enough."""

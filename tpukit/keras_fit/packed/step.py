@@ -26,6 +26,7 @@ class Step(abc.ABC):
     model: Any
     engine: Engine
     layout: Layout
+    shared: dict[str, Any]  # what its model's steps in other layouts need not compile again
 
     @functools.cached_property
     def builder(self) -> Builder:
