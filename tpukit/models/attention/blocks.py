@@ -20,7 +20,7 @@ def attend(scores: Scores, query: Tensor, key: Tensor, value: Tensor, sight: Sig
     any_shape = compiler.compact or not isinstance(keys, int)
     most = _SIZE_WITH_ANY_SHAPE if any_shape else SIZE
     size = min(most, queries) if isinstance(queries, int) else ops.minimum(most, queries)
-    number = (queries + size - 1) // size  # in ONNX, a negative number would be rounded up
+    number = (queries + size - 1) // size
 
     def in_blocks(x: Tensor, axis: int) -> Tensor:
         """With the blocks along a new first axis."""
