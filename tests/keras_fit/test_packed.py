@@ -256,6 +256,7 @@ def test_a_step_or_a_loss_of_the_scripts_own_is_not_passed_over(tiny_model):
     model.compute_loss = types.MethodType(lambda self, *_, **__: 0.0, model)
     unchanged = [dispatch.is_unchanged(model, name) for name in ("train", "test", "predict")]
     assert unchanged == [False, False, True]
+    assert not hasattr(model, "real_tokens")  # so that Throughput counts them by itself
 
 
 def test_the_plan_has_room_for_every_batch_and_seldom_changes(tiny_model):
@@ -327,3 +328,22 @@ def test_it_trains_within_another_model(tiny_model):
     before = inner.get_weights()[0]
     assert np.isfinite(model.train_on_batch(INPUTS, CLASS))
     assert (inner.get_weights()[0] != before).any()
+
+
+@slow
+def test_a_language_models_metrics_see_no_label_that_the_script_did_not_give(tiny_model, packed):
+    def weighed(y_true, y_pred):
+        """One number for all the tokens, of which the padding has the label 0."""
+        real = ops.cast(y_true > 0, "float32")
+        return ops.sum(real * ops.max(y_pred, -1)) / ops.sum(real)
+
+    model = tpukit.from_pretrained(tiny_model(num_hidden_layers=1), "mlm")
+    found = []
+    for eagerly in (True, False):
+        entropy = keras.metrics.SparseCategoricalCrossentropy(from_logits=True)
+        options = {"metrics": [weighed], "weighted_metrics": [entropy], "run_eagerly": eagerly}
+        model.compile(loss=cases.entropy(keras), **options)
+        model.micro_batch_size = 2
+        found.append(model.test_on_batch(INPUTS, IDS, TOKEN_WEIGHT, return_dict=True))
+    assert found[1] == pytest.approx(found[0], rel=1e-4)
+    assert len(packed) == 1

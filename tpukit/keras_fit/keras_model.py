@@ -13,7 +13,7 @@ from tpukit.config import BACKENDS
 from tpukit.errors import UsageError
 from tpukit.hub.export import export
 from tpukit.keras_fit import caveats, exporting, feeding, targets, token_checks
-from tpukit.keras_fit.packed.dispatch import Progress
+from tpukit.keras_fit.packed import dispatch
 from tpukit.keras_fit.packed.sample import Sample
 from tpukit.models import noise, padded
 from tpukit.models.architecture import Architecture
@@ -58,7 +58,7 @@ class PretrainedModel(Trainer):
         self.seeds = keras.random.SeedGenerator(seed)
         self.micro_batch_size: int | None = None  # these two override the plan
         self.recompute_policy = "auto"
-        self.progress = Progress()
+        self.progress = dispatch.Progress()
         self.began_with_new_head = False
         self.built = True
 
@@ -81,6 +81,8 @@ class PretrainedModel(Trainer):
     @property
     def real_tokens(self) -> int:
         """How many it has been trained on, in this process."""
+        if not dispatch.is_unchanged(self, "train"):
+            raise AttributeError("A step of the script's own does not count them.")
         return self.progress.real_tokens
 
     @property
@@ -143,7 +145,8 @@ class PretrainedModel(Trainer):
         head = self.architecture.head
         real = None if x is None else token_checks.named(x).get("attention_mask")
         pair = targets.for_metrics(head, targets.find(head, x, y), y_pred, real)
-        return super().compute_metrics(x, *pair, sample_weight)
+        with targets.maskable(self._compile_metrics, *pair):
+            return super().compute_metrics(x, *pair, sample_weight)
 
     def export(
         self,

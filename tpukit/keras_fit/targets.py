@@ -1,12 +1,16 @@
 """Finds a batch's labels, and masks the outputs that have none."""
 
-from collections.abc import Mapping
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import keras
 from keras import ops
-from keras.src.backend.common.masking import set_keras_mask
+from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
 
 from tpukit.errors import UsageError
+from tpukit.keras_fit.patching import replaced
 from tpukit.models.heads import Head
 from tpukit.models.ops import Tensor
 from tpukit.models.spec import IGNORED
@@ -44,6 +48,24 @@ def for_metrics(head: Head, y: Any, outputs: Any, real: Tensor | None) -> tuple[
         return for_loss(head, y, outputs)
     labelled = ops.not_equal(y, IGNORED)
     return y, masked(outputs, labelled if real is None else labelled & ops.cast(real, "bool"))
+
+
+@contextlib.contextmanager
+def maskable(metrics: Any, y: Any, outputs: Any) -> Iterator[None]:
+    """Within this, a compiled metric's function that gives one number counts for each label."""
+
+    def spread(function: Callable[..., Tensor], y: Tensor, outputs: Tensor, **options: Any) -> Any:
+        values, mask = function(y, outputs, **options), get_keras_mask(outputs)
+        is_one = mask is not None and not len(ops.shape(values))
+        return ops.broadcast_to(values, ops.shape(mask)) if is_one else values
+
+    if metrics is not None and not metrics.built:
+        metrics.build(y, outputs)
+    with contextlib.ExitStack() as stack:
+        for metric in getattr(metrics, "metrics", ()):
+            if isinstance(metric, keras.metrics.MeanMetricWrapper):
+                stack.enter_context(replaced(metric, _fn=functools.partial(spread, metric._fn)))
+        yield
 
 
 def masked(x: Tensor, mask: Tensor) -> Tensor:

@@ -88,7 +88,10 @@ class Dispatcher:
 
     def _can_pack(self, batch: Padded) -> bool:
         model = self._model
-        if model.run_eagerly or self._adds_losses or not (batch.ids.size and batch.keeps_positions):
+        is_eager = model.run_eagerly or (
+            self._engine.accelerator.always_compiled and not model.jit_compile
+        )
+        if is_eager or self._adds_losses or not (batch.ids.size and batch.keeps_positions):
             return False
         if self._method == "predict":  # a language model's answer is all of its logits
             return not batch.head.scores_words

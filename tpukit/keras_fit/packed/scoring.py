@@ -86,7 +86,8 @@ class Logits:
     def _update_metrics(self, totals: Tensors) -> None:
         head, batch = self.model.architecture.head, self.batch
         pair = targets.for_metrics(head, batch.y, self.outputs(totals["table"]), batch.real)
-        self.model._compile_metrics.update_state(*pair, batch.weight)
+        with targets.maskable(metrics := self.model._compile_metrics, *pair):
+            metrics.update_state(*pair, batch.weight)
 
     @contextlib.contextmanager
     def _scored(self, table: Tensor) -> Iterator[tuple[Any, Any, Any]]:
@@ -133,9 +134,11 @@ class TokenLosses(Logits):
             weight = self.batch.weight
             weight = None if weight is None else self._of_slots(weight, rows)
             head, logits = self.model.architecture.head, ops.stop_gradient(logits)
-            pair = targets.for_metrics(head, ops.where(used, y, IGNORED), logits, None)
+            y = ops.where(used, y, _ignored(self._own_loss) or 0)  # as the script would pad
+            pair = targets.for_metrics(head, y, logits, used)
             zeros = [ops.zeros(x.shape, x.dtype) for x in states.values()]
-            found = self.model._compile_metrics.stateless_update_state(zeros, *pair, weight)
+            with targets.maskable(metrics := self.model._compile_metrics, *pair):
+                found = metrics.stateless_update_state(zeros, *pair, weight)
             for name, x in zip(states, found, strict=True):  # a mean over no token may be NaN
                 totals[name] = ops.where(ops.any(used), ops.cast(x, "float32"), 0.0)
         return totals
