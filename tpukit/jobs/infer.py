@@ -15,7 +15,7 @@ from tpukit.hub import weights
 from tpukit.jobs import answer_files, answers, device, held_out, report
 from tpukit.jobs.answers import Answer
 from tpukit.jobs.job import Input, Job
-from tpukit.jobs.overlap import protect_inputs
+from tpukit.jobs.own_inputs import protect_inputs
 from tpukit.jobs.trained import settle_task, trained_job
 from tpukit.runs.results import write_scores
 

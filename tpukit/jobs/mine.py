@@ -12,7 +12,7 @@ from tpukit.errors import UsageError
 from tpukit.jobs import answer_files, device, infer
 from tpukit.jobs.answers import Answer
 from tpukit.jobs.job import Input, Job
-from tpukit.jobs.overlap import protect_inputs
+from tpukit.jobs.own_inputs import protect_inputs
 from tpukit.jobs.trained import trained_job
 from tpukit.models.heads import Reranker
 from tpukit.tasks.embedding import Embedding, kind_of

@@ -10,7 +10,7 @@ from tpukit.data.manifest import MANIFEST, SKIPPED
 from tpukit.data.preparing import Request, write_records
 from tpukit.errors import UsageError
 from tpukit.jobs.job import Job, describe_records
-from tpukit.jobs.overlap import protect_inputs
+from tpukit.jobs.own_inputs import protect_inputs
 
 
 def prepare(config: Config, data: Any = None) -> dict[str, Any]:

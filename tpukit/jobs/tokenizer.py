@@ -15,7 +15,7 @@ from tpukit.hub.export import write_pretrained
 from tpukit.hub.layouts import read_spec
 from tpukit.hub.source import ModelSource
 from tpukit.hub.tokenizer import TOKENIZER_FILES, blank_tokenizer, load_tokenizer
-from tpukit.jobs.overlap import protect_inputs
+from tpukit.jobs.own_inputs import protect_inputs
 
 _WEIGHTS = re.compile(r".*model.*\.(safetensors|bin|h5)")
 

@@ -18,7 +18,7 @@ from tpukit.hub import layouts, weights
 from tpukit.jobs import device, report
 from tpukit.jobs.held_out import INPUT_FLAGS, TEST, VALIDATION, HeldOut, find_inputs
 from tpukit.jobs.job import Input, Job
-from tpukit.jobs.overlap import protect_inputs
+from tpukit.jobs.own_inputs import protect_inputs
 from tpukit.runs.run_folder import Identity, RunFolder, check_is_result
 
 if TYPE_CHECKING:
