@@ -6,6 +6,7 @@ import pytest
 
 os.environ.update(TPU_SKIP_MDS_QUERY="1", NO_GCE_CHECK="true")  # no metadata server, ever
 os.environ.update(OMP_NUM_THREADS="1", TF_NUM_INTRAOP_THREADS="1")  # more would only spin
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # as tpukit does, but for the fork server too
 gc.set_threshold(50_000)  # as the command does
 
 from tests import hurry  # noqa: E402
