@@ -218,7 +218,7 @@ def test_mfu_credits_a_language_models_head_only_for_the_labelled_tokens(tiny_mo
 
 def test_save_pretrained_replaces_older_files_only_with_whole_ones(tmp_path):
     def writer(*names):
-        return lambda folder: [Path(folder, name).write_text("new") for name in names]
+        return lambda folder: [Path(folder, name).write_text("{}") for name in names]
 
     def save(write_model):
         tokenizer = SimpleNamespace(save_pretrained=writer("vocab.txt", "tokenizer_config.json"))
