@@ -127,7 +127,7 @@ def boot(name, worker, script):
         (root / folder).mkdir(parents=True, exist_ok=True)
     if script:
         os.mkfifo(root / "clock")
-        pid = start(name, worker, script, path=["clock"], setsid=True)
+        pid = start(name, worker, script, path=["clock"], setpgroup=0)
         (root / "boot.pid").write_text(str(pid))
         status_of(pid)
         for _ in range(1000 * (worker == 0)):  # A real VM takes minutes more to be ready.
