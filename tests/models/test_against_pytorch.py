@@ -108,10 +108,11 @@ def compare(tiny_model, tmp_path, family, task, packed_too, **config):
         assert loss == pytest.approx(expected_loss.item(), abs=1e-4)
 
     expected_loss.backward()
-    named = model.named_parameters()
-    theirs = {k: np.zeros(x.shape) if x.grad is None else x.grad.numpy() for k, x in named}
-    ours = {name: torch.tensor(g) for name, g in gradients.items()}
-    assert relative_error(to_theirs(ours, rig.network.spec.family), theirs) < 1e-4
+    ours = to_theirs({k: torch.tensor(g) for k, g in gradients.items()}, rig.network.spec.family)
+    named = {name: model.get_parameter(name) for name in ours}  # a tied one has two names
+    assert set(named.values()) == set(model.parameters())
+    theirs = {k: np.zeros(x.shape) if x.grad is None else x.grad.numpy() for k, x in named.items()}
+    assert relative_error(ours, theirs) < 1e-4
     if packed_too:
         together, found = tiny_rig(folder, task, packing=True, micro_batch_size=3).gradients()
         assert together == pytest.approx(loss, rel=1e-5)
