@@ -26,7 +26,7 @@ _LARGEST_PROTO = 2**31 - 2**24  # protobuf's limit, less room for the graph itse
 
 
 class _Flat(OpByOp):
-    loops = False  # one in each layer takes minutes to convert, and not every runtime has them
+    loops = False  # they are slow to convert, and not every runtime has them
 
 
 @dataclasses.dataclass(frozen=True)

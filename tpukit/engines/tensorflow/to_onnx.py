@@ -11,7 +11,6 @@ _OPSET = 17
 _OPTIMIZERS = {
     "transposes": optimizer.TransposeOptimizer,
     "constants": optimizer.ConstFoldOptimizer,
-    "loops": optimizer.LoopOptimizer,
     "duplicates": optimizer.MergeDuplicatedNodesOptimizer,
     "identities": optimizer.IdentityOptimizer,
     "neighbours": optimizer.BackToBackOptimizer,
