@@ -18,9 +18,9 @@ def normal(*shape, mean=0.0):
 
 
 def both_ways(mode, kernel, floats, words, constants):
-    if kernel in kernels.GRADIENTS:
+    if kernel in (kernels.norm, kernels.add_and_norm):
         constants = {**constants, "parts": mode.compiler.parts}
-    run = mode.run if kernel is kernels.split_heads else mode.apply
+    run = mode.run if kernel in (kernels.split_heads, kernels.rotate) else mode.apply
     with tf.GradientTape() as tape:
         tape.watch(floats)
         outputs = tf.nest.flatten(run(kernel, *floats, *words, **constants))
@@ -41,7 +41,8 @@ def test_results_and_gradients_equal_the_plain_ones(compiler, places, width):
     for case in (
         (kernels.add_and_norm, [x, bias, residual, gamma, beta], *dropping),
         (kernels.activate, [x, bias], (), {"name": "gelu"}),
-        (kernels.split_heads, [x, bias], angles, {"heads": 2, "size": width // 6, "turned": 2}),
+        (kernels.split_heads, [x, bias], (), {"heads": 2, "size": width // 6}),
+        (kernels.rotate, [normal(3, 2, places, width // 6)], angles, {}),
         (kernels.norm, [residual, gamma], [None], {"epsilon": 1e-5, "dtype": "float32"}),
         (kernels.gate, [x], (None, *dropping[0]), {"name": "gelu", "rate": 0.2}),
     ):

@@ -146,25 +146,26 @@ def gate(
     return ops.cast(dropout(ACTIVATIONS[name](first) * second, lines, columns, rate), x.dtype)
 
 
-def split_heads(
-    x: Tensor, bias: Tensor | None, *angles: Tensor, heads: int, size: int, turned: int = 0
-) -> list[Tensor]:
-    """[rows, length, n * heads * size] to n tensors of [rows, heads, length, size].
-
-    With cosines and sines, the first `turned` are rotated (Su et al. 2021, "RoFormer").
-    """
+def split_heads(x: Tensor, bias: Tensor | None, *, heads: int, size: int) -> list[Tensor]:
+    """[rows, length, n * heads * size] to n tensors of [rows, heads, length, size]."""
     rows, length, width = ops.shape(x)
-    x = ops.cast(biased(x, bias), x.dtype)
+    x = x if bias is None else ops.cast(biased(x, bias), x.dtype)
     parts = ops.reshape(x, (rows, length, width // (heads * size), heads, size))
-    parts = ops.unstack(ops.transpose(parts, (2, 0, 3, 1, 4)))
-    return [_rotated(x, *angles) if angles and n < turned else x for n, x in enumerate(parts)]
+    return ops.unstack(ops.transpose(parts, (2, 0, 3, 1, 4)))
 
 
-def _rotated(x: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
+def rotate(x: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
+    """Turns each head by its place's angles (Su et al. 2021, "RoFormer")."""
     cosines, sines = (ops.stop_gradient(each)[:, None] for each in (cosines, sines))
     first, second = ops.split(wide(x), 2, axis=-1)
     halves = first * cosines - second * sines, second * cosines + first * sines
     return ops.cast(ops.concatenate(halves, axis=-1), x.dtype)
+
+
+def rotate_gradient(
+    upstream: Tensor, x: Tensor, cosines: Tensor, sines: Tensor, *, pin: Pin
+) -> list[Tensor]:
+    return [rotate(upstream, cosines, -sines)]
 
 
 def biased(x: Tensor, bias: Tensor | None) -> Tensor:
@@ -179,6 +180,7 @@ def wide(x: Tensor) -> Tensor:
 GRADIENTS: dict[Callable[..., Tensor], Callable[..., list[Tensor]]] = {
     add_and_norm: add_and_norm_gradient,
     norm: norm_gradient,
+    rotate: rotate_gradient,
 }
 """What a compiled kernel uses in place of its automatic gradient, for its first inputs."""
 

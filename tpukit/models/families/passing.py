@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -39,24 +38,31 @@ class Pass:
         return x if picks is None else askers.squeeze(layers.pick(self.tokens.spread(x), picks))
 
     def heads(
-        self, qkv: Any, x: Tensor, asking: Tensor, askers: Places, angles: Sequence[Any] = ((),)
+        self, qkv: Any, x: Tensor, asking: Tensor, askers: Places, angles: Sequence[Any] = ()
     ) -> list[Tensor]:
         """The queries of `asking`, which is `x` at `askers`, and the keys and values of `x`.
 
         `angles` turn the keys by their first pair of cosines and sines, and slots by their last.
         """
         mode, width, bias = self.mode, self.spec.hidden_size, layers.bias(qkv)
-        split = functools.partial(
-            mode.run, kernels.split_heads, heads=self.spec.heads, size=width // self.spec.heads
-        )
+        shape = {"heads": self.spec.heads, "size": width // self.spec.heads}
+
+        def split(x: Tensor, bias: Tensor | None) -> list[Tensor]:
+            if bias is None:  # a bare transposition, which a CPU's XLA only makes slower
+                return kernels.split_heads(x, None, **shape)
+            return mode.run(kernels.split_heads, x, bias, **shape)
+
         if askers is self.tokens:
-            return split(askers.spread(layers.linear(qkv, x, mode)), bias, *angles[0], turned=2)
-        queries, others = layers.linear_in_parts(qkv, [asking, x], width, mode)
-        first, rest = (None, None) if bias is None else ops.split(bias, [width])
-        return [
-            *split(askers.spread(queries), first, *angles[-1], turned=1),
-            *split(self.tokens.spread(others), rest, *angles[0], turned=1),
-        ]
+            query, key, value = split(askers.spread(layers.linear(qkv, x, mode)), bias)
+        else:
+            queries, others = layers.linear_in_parts(qkv, [asking, x], width, mode)
+            first, rest = (None, None) if bias is None else ops.split(bias, [width])
+            (query,) = split(askers.spread(queries), first)
+            key, value = split(self.tokens.spread(others), rest)
+        if angles:
+            query = mode.run(kernels.rotate, query, *angles[0 if askers is self.tokens else -1])
+            key = mode.run(kernels.rotate, key, *angles[0])
+        return [query, key, value]
 
     def attend(
         self,
