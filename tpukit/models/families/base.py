@@ -58,7 +58,7 @@ class Family(abc.ABC):
 
     def check(self, spec: ModelSpec) -> None:
         """Refuses a config whose maths this file does not have."""
-        spec.require(self.requires)
+        spec.require({"is_causal": False, **self.requires})
 
     def exported_config(self, spec: ModelSpec) -> dict[str, Any]:
         """What config.json needs besides, for every version of transformers to read it alike."""

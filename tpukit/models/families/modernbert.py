@@ -38,6 +38,8 @@ class ModernBert(Family):
         for name, least in ((_PERIOD, 1), ("local_attention", 2)):
             if not isinstance(value := spec.option(name), int) or value < least:
                 raise UsageError(f"The model's {name} must be {least} or more, not {value!r}.")
+        # transformers 5 takes it for half of local_attention, and transformers 4 ignores it.
+        spec.require({"sliding_window": spec.option("local_attention") // 2})
         if not 0 <= (rate := spec.option("mlp_dropout")) < 1:
             raise UsageError(f"The model's mlp_dropout must be from 0 to 1, not {rate!r}.")
         _check_layer_types(spec.config)
@@ -174,7 +176,10 @@ def _check_layer_types(config: Config) -> None:
 def _theta(config: Config, kind: str) -> float:
     given, key = config.get("rope_parameters") or {}, _THETAS[kind]
     own = given.get(kind) or {}
-    if own.get("rope_type", "default") != "default" or given.keys() - _THETAS.keys():
+    if (
+        own.get("rope_type", own.get("type", "default")) != "default"
+        or given.keys() - _THETAS.keys()
+    ):
         raise UsageError(f"tpukit does not support models with rope_parameters={given}.")
     theta = own.get("rope_theta", config.get(key, MODERNBERT.options[key]))
     if theta is None and kind == _LOCAL:
