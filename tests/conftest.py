@@ -76,18 +76,6 @@ def private_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
-@pytest.fixture(autouse=True)
-def own_programs():
-    """A run points JAX's cache at its own folder, which may be on an emulator that then stops."""
-    yield
-    if ON_JAX:
-        import jax
-        from jax.experimental.compilation_cache import compilation_cache
-
-        jax.config.update("jax_compilation_cache_dir", None)
-        compilation_cache.reset_cache()
-
-
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
     """`tiny_model(family, head, **config)` is the folder of a small PyTorch checkpoint."""

@@ -79,8 +79,9 @@ class Engine(abc.ABC):
     def first_device(self) -> "Engine":
         """An engine of this process's first device alone."""
 
-    def keep_programs(self, folder: str) -> None:  # noqa: B027
-        """Keeps what it compiles in `folder`, if it can, for the next process."""
+    def keeping_programs(self, folder: str) -> contextlib.AbstractContextManager[Any]:
+        """What it compiles within this is kept in `folder`, if it can be, for the next process."""
+        return contextlib.nullcontext()
 
     def to_host(self, variable: Any) -> np.ndarray | None:
         """A copy of the whole variable, for the chief. All processes must call this together."""

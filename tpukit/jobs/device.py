@@ -1,5 +1,7 @@
 """Loads a framework and connects, which a job leaves until its quick checks have passed."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from tpukit import engines, storage
@@ -13,13 +15,14 @@ if TYPE_CHECKING:
 _UNUSED = ("matplotlib", "pandas", "scipy.signal", "sklearn")  # Keras imports them if it can
 
 
-def connect(config: Config) -> "Engine":
+@contextlib.contextmanager
+def connected(config: Config) -> Iterator["Engine"]:
     for_jax = () if backends.settle(config.mechanics) == "jax" else ("jax", "scipy")
     with imports.without(*_UNUSED, *for_jax):
         engine = engines.connect(config.mechanics)
-    engine.keep_programs(storage.join(config.cache_dir, f"{engine.name.lower()}-programs"))
     say(f"Device     {engine.describe()}")
-    return engine
+    with engine.keeping_programs(storage.join(config.cache_dir, f"{engine.name.lower()}-programs")):
+        yield engine
 
 
 def is_chief(config: Config) -> bool:

@@ -1,5 +1,6 @@
 """`tpukit evaluate` and `tpukit predict`: a trained model, run once over some data."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +21,7 @@ from tpukit.jobs.trained import settle_task, trained_job
 from tpukit.runs.results import write_scores
 
 if TYPE_CHECKING:
+    from tpukit.engines.base import Engine
     from tpukit.training.inference import Inference
 
 
@@ -30,11 +32,9 @@ def evaluate(config: Config, data: Any = None) -> dict[str, float]:
     if output.output_dir:
         protect_inputs(config, held_out.INPUT_FLAGS, "output_dir", report.replaceable(output))
         storage.check_writable(output.output_dir)
-    with job.cache:
-        request = Request(False, labelled=True, limit=config.data.max_eval_samples)
-        inference = start(job, found, request)
-        with cache.unchanged(inference.records):
-            scores = inference.evaluate()
+    request = Request(False, labelled=True, limit=config.data.max_eval_samples)
+    with started(job, found, request) as inference, cache.unchanged(inference.records):
+        scores = inference.evaluate()
     if output.output_dir and inference.step.engine.is_chief:
         write_scores(output.output_dir, output.run_name, scores)
         report.of_evaluation(job, found, request, inference, scores)
@@ -56,17 +56,21 @@ def predict(config: Config, data: Any = None) -> Iterator[Answer]:
 
 def _answers(job: Job, found: Input) -> Iterator[Answer]:
     answers.check_flags(job.task)
-    with job.cache:
-        inference = start(job, found, Request(False, labelled=False))
+    with started(job, found, Request(False, labelled=False)) as inference:
         decoded = answers.decoded(inference.task, inference.scored())
         for place, answer in zip(job.places(found), decoded, strict=True):
             yield answers.placed(place, answer)
 
 
-def start(job: Job, found: Input, request: Request) -> "Inference":
+@contextlib.contextmanager
+def started(job: Job, found: Input, request: Request) -> Iterator["Inference"]:
     """The job's model on its devices, ready to run over the records of `found`."""
     settle_task(job)
-    engine = device.connect(job.config)
+    with job.cache, device.connected(job.config) as engine:
+        yield _loaded(job, engine, found, request)
+
+
+def _loaded(job: Job, engine: "Engine", found: Input, request: Request) -> "Inference":
     from tpukit.models.network import Network
     from tpukit.training.inference import Inference
 

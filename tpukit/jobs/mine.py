@@ -43,8 +43,7 @@ def _rows(job: Job, found: Input) -> Iterator[Answer]:
     def examples(task: Embedding) -> Iterator[Example]:
         return task.examples(usable_chunks(source, task, _REQUEST)[0])
 
-    with job.cache:
-        inference = infer.start(job, found, _REQUEST)
+    with infer.started(job, found, _REQUEST) as inference:
         manifest = inference.records.manifest
         if kind_of(manifest) != "pairs":
             raise UsageError(

@@ -55,8 +55,7 @@ def train(
     if not config.model.from_scratch:
         layouts.files(job.source)  # a model that cannot be read fails before the data is prepared
 
-    engine = device.connect(config)
-    with _holding(output_dir, engine), job.cache:
+    with device.connected(config) as engine, _holding(output_dir, engine), job.cache:
         job.cache.run = output_dir
         return _run(job, engine, train_input, to_score, callbacks)
 

@@ -1,5 +1,7 @@
 """Finds the devices, and returns a distribution strategy for them."""
 
+import atexit
+import contextlib
 import importlib
 import importlib.util
 import os
@@ -10,6 +12,9 @@ from tpukit.config import Config
 from tpukit.devices import backends, startup
 from tpukit.errors import UsageError
 from tpukit.jobs import device as devices
+
+_connection = contextlib.ExitStack()  # a script's lasts until its next one, or its end
+atexit.register(_connection.close)
 
 
 def connect(
@@ -37,7 +42,8 @@ def connect(
     on_jax = backends.settle(mechanics) == "jax"
     if not on_jax and "tensorflow" in sys.modules and mechanics.device in ("auto", "tpu"):
         _check_not_too_late(tpu)
-    engine: Any = devices.connect(config)
+    _connection.close()
+    engine: Any = _connection.enter_context(devices.connected(config))
     if precision:
         dtype = engine.accelerator.precision if precision == "auto" else mechanics.precision
         for line in filter(importlib.util.find_spec, ("keras", "tf_keras")):

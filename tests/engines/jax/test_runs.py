@@ -105,10 +105,16 @@ def test_the_runs_of_a_sweep_share_a_program_in_a_bucket(job, bucket, tmp_path):
             x for x in storage.list_folder(f"{bucket.url}/cache/jax-programs") if "updates" in x
         ]
 
+    before = jax.config.jax_compilation_cache_dir
     first = programs("a", weight_decay=0.1)
     other = {"learning_rate": 1e-4, "seed": 7, "max_steps": 3, "warmup_steps": 2}
     assert len(first) == 1
     assert programs("b", weight_decay=0.01, **other) == first
+
+    ours = storage.list_folder(f"{bucket.url}/cache/jax-programs")
+    jax.jit(lambda x: x * 1.2345)(1.0)  # the caller's own
+    assert storage.list_folder(f"{bucket.url}/cache/jax-programs") == ours
+    assert jax.config.jax_compilation_cache_dir == before
 
 
 @pytest.mark.slow  # tests/legacy/jax/test_hosts.py has a shorter run of two

@@ -63,21 +63,19 @@ class Jax(Engine):
     def first_device(self) -> "Jax":
         return Jax(self._one_accelerator, Mesh(np.array(self.mesh.local_devices[:1]), (REPLICAS,)))
 
-    def keep_programs(self, folder: str) -> None:
+    def keeping_programs(self, folder: str) -> contextlib.AbstractContextManager[Any]:
         theirs = os.environ.get("JAX_COMPILATION_CACHE_DIR")
         is_shared = bool(theirs) or "://" in folder  # with other programs or hosts
         if self.accelerator.kind == "gpu" and self.accelerator.hosts > 1 and not is_shared:
-            return  # only the first host would skip compiling, and the others wait for its tuning
+            # Only the first host would skip compiling, and the others wait for its tuning.
+            return contextlib.nullcontext()
         os.environ.setdefault("EPATH_USE_TF", "0")  # so that a bucket is reached through gcsfs
-        settings = {
-            "compilation_cache_dir": theirs or folder,
-            "compilation_cache_max_size": -1 if is_shared else _CACHE_BYTES,
-            "persistent_cache_min_compile_time_secs": 0,
-            "persistent_cache_enable_xla_caches": "none",  # these put the folder's name in the key
-        }
-        for name, value in settings.items():
-            jax.config.update(f"jax_{name}", value)
-        compilation_cache.reset_cache()
+        return _cache_settings(
+            jax_compilation_cache_dir=theirs or folder,
+            jax_compilation_cache_max_size=-1 if is_shared else _CACHE_BYTES,
+            jax_persistent_cache_min_compile_time_secs=0,
+            jax_persistent_cache_enable_xla_caches="none",  # these put the folder's name in the key
+        )
 
     def to_host(self, variable: Any) -> np.ndarray | None:
         value = variable.value
@@ -117,3 +115,20 @@ class _Arrays:
 
     def __iter__(self) -> Iterator[dict[str, np.ndarray]]:
         return self.dataset.as_numpy_iterator()
+
+
+@contextlib.contextmanager
+def _cache_settings(**settings: Any) -> Iterator[None]:
+    """They are the whole process's, and the caller's own programs must not end up in our folder."""
+
+    def change(settings: dict[str, Any]) -> None:
+        for name, value in settings.items():
+            jax.config.update(name, value)
+        compilation_cache.reset_cache()
+
+    before = {name: getattr(jax.config, name) for name in settings}
+    change(settings)
+    try:
+        yield
+    finally:
+        change(before)
