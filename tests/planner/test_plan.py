@@ -3,6 +3,7 @@ import json
 import pytest
 
 import tpukit
+from tests import tiny
 from tpukit.cli.main import main
 
 LARGE = {"hidden_size": 1024, "num_hidden_layers": 24, "num_attention_heads": 16}
@@ -93,3 +94,15 @@ def test_real_lengths_show_the_gain_from_packing_and_what_is_cut(tiny_model):
     found = tpukit.plan(model=tiny_model(), train_data=data, **flags)["data"]
     assert (found["truncated_share"], found["longest"], found["complete"]) == (0.1, 32, True)
     assert found["packing_gain"] == pytest.approx(100 / (10 + 90 / 4), rel=0.05)
+
+
+def test_a_task_that_reads_in_windows_is_not_said_to_cut(tiny_model, tmp_path, capsys):
+    data = {"text": ["w1 " * 300, "w2"], "label": [0, 1]}
+    job = [f"--model={tiny_model(max_position_embeddings=128)}", "--accelerator=cpu"]
+    job += [f"--train_files={tiny.write_tsv(tmp_path / 'long.tsv', data)}"]
+    assert main(["plan", *job]) == 0
+    assert "cuts 50.0%; 64 would cut 50.0%" in capsys.readouterr().out
+    assert main(["plan", *job, "--doc_stride=8"]) == 0
+    shown = capsys.readouterr().out
+    assert "read whole, in windows of --max_seq_length=128." in shown
+    assert "would cut" not in shown

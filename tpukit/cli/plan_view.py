@@ -83,8 +83,13 @@ def _data(plan: Plan) -> Iterator[str]:
     )
     if plan["packing"]:
         yield f"Packing computes {data['packing_gain']:.1f}x fewer rows of {plan['row_length']}."
+    length, cut = f"--max_seq_length={plan['max_seq_length']}", data["truncated_share"]
+    if data["reads_whole"]:
+        questions = f" {cut:.1%} have their question cut." * bool(cut)
+        yield f"Texts are read whole, in windows of {length}.{questions}"
+        return
     others = "".join(f"; {n} would cut {x:.1%}" for n, x in data["share_longer_than"].items())
-    yield f"--max_seq_length={plan['max_seq_length']} cuts {data['truncated_share']:.1%}{others}."
+    yield f"{length} cuts {cut:.1%}{others}."
 
 
 def _costs(plan: Plan) -> Iterator[str]:

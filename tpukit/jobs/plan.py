@@ -74,7 +74,7 @@ def plan(config: Config, train_data: Any = None) -> dict[str, Any]:
         "updates": steps,
         "seconds_per_update": seconds if device.known_speed else None,
         "seconds": seconds * steps if device.known_speed and steps else None,
-        "data": _describe_data(sample, planner, chosen) if sample else None,
+        "data": _describe_data(sample, task, planner, chosen) if sample else None,
     }
     if not chosen.fits:
         nearest = _nearest_fit(planner)
@@ -180,7 +180,9 @@ def _nearest_fit(planner: Planner) -> Candidate:
     return next((choice for choice in choices if choice.fits), choices[-1])
 
 
-def _describe_data(sample: Sample, planner: Planner, chosen: Candidate) -> dict[str, Any]:
+def _describe_data(
+    sample: Sample, task: Task, planner: Planner, chosen: Candidate
+) -> dict[str, Any]:
     layout, packed, examples = chosen.layout, chosen.work, sample.lengths.total()
     longer = {
         limit: sum(n for length, n in sample.lengths.items() if length > limit) / examples
@@ -195,5 +197,6 @@ def _describe_data(sample: Sample, planner: Planner, chosen: Candidate) -> dict[
         "longest": max(sample.lengths),
         "truncated_share": sample.truncated / examples,
         "share_longer_than": longer,
+        "reads_whole": task.reads_whole,
         "packing_gain": round(unpacked / packed.rows, 2),
     }

@@ -91,8 +91,13 @@ class Task(abc.ABC):
         return False
 
     @property
+    def reads_whole(self) -> bool:
+        """Whether a text past the limit is still read to its end."""
+        return self.chooses_length
+
+    @property
     def window_length(self) -> int:
-        """That length, or else the limit. Unasked, it does not grow with what a model can read."""
+        """Its own length, or else the limit. Unasked, its own does not grow with the model's."""
         limit = self.tokenizing.max_length
         is_free = self.chooses_length and not self.config.data.max_seq_length
         return min(limit, USUAL_LENGTH) if is_free else limit

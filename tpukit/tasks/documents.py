@@ -43,6 +43,8 @@ _GROUP = 64  # documents that the host scores at a time
 class ByWindows(Task):
     """Goes before the task that it changes, among the bases of a class."""
 
+    reads_whole = True
+
     @abc.abstractmethod
     def truths(self, records: Sequence[Record], manifest: Manifest) -> np.ndarray:
         """On the host, the labels that `targets` gives these documents."""
