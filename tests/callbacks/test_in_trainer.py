@@ -7,6 +7,7 @@ import pytest
 
 import tpukit
 from tests import tiny
+from tpukit.planner import speed
 
 
 @pytest.fixture(scope="module")
@@ -100,3 +101,22 @@ def test_save_pretrained_takes_the_best_weights_where_the_run_exports_them(
     assert "Taking the best weights, from step 4" in capsys.readouterr().err
     exported, saved = (tmp_path / name / "model.safetensors" for name in ("out", "copy"))
     assert saved.read_bytes() == exported.read_bytes()
+
+
+def test_mfu_credits_a_language_models_head_only_for_the_masked_tokens(tiny_model, tmp_path):
+    history = keras.callbacks.History()
+    tpukit.train(
+        model=tiny_model(num_hidden_layers=1),
+        task="mlm",
+        train_data={"text": ["w1 " * 18] * 4},
+        line_by_line=True,
+        mlm_probability=0.1,
+        output_dir=tmp_path,
+        num_train_epochs=1,
+        device="cpu",
+        precision="bfloat16",
+        callbacks=[tpukit.callbacks.Throughput(accelerator="v3-8"), history],
+    )
+    logs, shape = history.history, tpukit.from_pretrained(tmp_path, "mlm").architecture
+    flops = logs["examples_per_second"][0] * speed.row_flops(shape, 20, 2)
+    assert logs["mfu"] == pytest.approx([flops / (8 * 61.5e12)])

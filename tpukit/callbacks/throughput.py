@@ -105,16 +105,16 @@ class Throughput(Callback):
         return self._steps * self.batch_size if self.batch_size else count
 
     def _mfu_per_token(self, length: int) -> float | None:
-        model = self.model
-        if (shape := (model if self.in_trainer else self.line).architecture) is None:
+        model, device = self.model, self._accelerator or self.devices.accelerator
+        if self.in_trainer:
+            return speed.mfu_per_token(model.architecture, model.workload, device, model.precision)
+        if (shape := self.line.architecture) is None:
             return None
         scored = float(shape.head.reads != "first")
         if scored and getattr(model, "real_tokens", 0):  # packed, its head reads only the labelled
             scored = model.progress.training.workload.scored_share
         workload = Workload({length: 1}, scored, length if scored else 1)
-        precision = model.precision if self.in_trainer else model.compute_dtype
-        device = self._accelerator or self.devices.accelerator
-        return speed.mfu_per_token(shape, workload, device, precision)
+        return speed.mfu_per_token(shape, workload, device, model.compute_dtype)
 
 
 def real_tokens(batch: Any) -> Any:

@@ -25,6 +25,7 @@ class Updater:
         self.network, self.optimizer = assemble(
             engine, task.architecture, planner.precision, task.config.maths, total_steps
         )
+        self.network.workload = planner.workload  # for callbacks
         self._task, self._records, self._planner = task, records, planner
         self.mfu_per_token = speed.mfu_per_token(
             planner.model, planner.workload, planner.device, planner.precision
