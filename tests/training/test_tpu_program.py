@@ -17,16 +17,19 @@ JOBS = {
     "mlm": {"recompute": "full"},
     "embedding": {"loss": "symmetric", "layout": {"full_passes": 1, "spill_rows": 1}},
     "reranking": {"loss": "listwise"},
+    "regression by windows": {"doc_stride": 2, "max_seq_length": 16, "micro_batch_size": 4},
 }
-GATHERING = ("embedding", "reranking")
+GATHERING = ("embedding", "reranking", "regression by windows")
 
 
 @pytest.fixture(scope="module")
 def programs(tiny_model):
     common = {"batch_size": 64, "micro_batch_size": 2}
     common.update(precision="auto", weight_decay=0.01)
+    tasks = {name: name.split()[0] for name in JOBS}
     jobs = [
-        {**common, **samples.flags(t), **samples.for_tpu(tiny_model, t), **JOBS[t]} for t in JOBS
+        {**common, **samples.flags(task), **samples.for_tpu(tiny_model, task), **JOBS[name]}
+        for name, task in tasks.items()
     ]
     return dict(
         zip(JOBS, run_on_tpu_build("tests.training.tpu_programs", json.dumps(jobs)), strict=True)
