@@ -44,7 +44,9 @@ def export(name: str, flags: dict[str, Any], data: Path, scratch: Path) -> Expor
         records = job.records(job.find("train_files"), Request(shuffled=True, labelled=True))
     job.task = job.task.settled(records.manifest)
     planner = job.planner(records.manifest, table.lookup("h100"))
-    layout = dataclasses.replace(planner.choose().layout, **forced)
+    # What reads an exported job knows one length of row.
+    chosen = next(each for each in planner.candidates if each.fits and not each.layout.long)
+    layout = dataclasses.replace(chosen.layout, **forced)
 
     feed = pipeline.Feed(records, layout, job.task.targets(records.manifest))
     whole, last = divmod(records.examples, layout.batch_size)
