@@ -28,6 +28,7 @@ from tpukit.devices import host
 
 OURS = "tpukit"
 LOSS_TOLERANCE = 0.03  # of the first loss; bfloat16 rounds differently on each side
+FLOAT32_TOLERANCE = 0.003
 VECTOR_TOLERANCE = 0.01  # of each number, in a vector of length 1
 LEAST_AGREEMENT = 0.97
 
@@ -66,15 +67,23 @@ def agree(ours: Any, theirs: Any) -> bool:
     return bool(np.allclose(ours, theirs, 0, VECTOR_TOLERANCE) if is_vector else ours == theirs)
 
 
-def compare(ours: Result, theirs: Result) -> tuple[bool, str]:
+def compare(ours: Result, theirs: Result, tolerance: float = LOSS_TOLERANCE) -> tuple[bool, str]:
     if ours.predictions:
         pairs = zip(ours.predictions, theirs.predictions, strict=True)
         share = statistics.mean(agree(mine, other) for mine, other in pairs)
         return share >= LEAST_AGREEMENT, f"{share:.1%} of answers agree"
     first, last = ours.losses[0], ours.losses[-1]
-    same = np.allclose(ours.losses, theirs.losses, 0, LOSS_TOLERANCE * first)
+    same = np.allclose(ours.losses, theirs.losses, 0, tolerance * first)
     learned = len(ours.losses) == 1 or last < (1 - 3 * LOSS_TOLERANCE) * first
     return same and learned, f"loss {theirs.losses[-1]:.4f} against {last:.4f}, from {first:.4f}"
+
+
+def may_be_rounding(ours: Result, theirs: Result) -> bool:
+    """Whether the losses end together, and only part on the way.
+
+    In bfloat16, ModernBERT's gradient of a small batch is a sixth off on either side.
+    """
+    return abs(ours.losses[-1] - theirs.losses[-1]) <= LOSS_TOLERANCE * ours.losses[0]
 
 
 def race(name: str, options: argparse.Namespace) -> tuple[dict[str, list[float]], bool]:
@@ -92,22 +101,32 @@ def race(name: str, options: argparse.Namespace) -> tuple[dict[str, list[float]]
         if case.command == "train":
             job = setup.repeatable()
             results = {contender: run(programs[contender], job) for contender in speeds}
+        checks = {peer: compare(results[OURS], results[peer]) for peer in case.peers}
+        for peer, (same, _) in checks.items():
+            if (
+                case.command == "train"
+                and not same
+                and may_be_rounding(results[OURS], results[peer])
+            ):
+                exact = dataclasses.replace(job, precision="float32")
+                mine, other = (run(programs[each], exact) for each in (OURS, peer))
+                same, evidence = compare(mine, other, FLOAT32_TOLERANCE)
+                checks[peer] = same, f"{evidence}, in float32"
 
     unit = "tokens/s" if case.steady else "inputs/s"
-    ours, all_same = speeds[OURS], True
+    ours = speeds[OURS]
     print(f"\n{name}\n  {OURS:18}{statistics.harmonic_mean(ours):8,.1f} {unit}")
     for peer in case.peers:
         theirs = speeds[peer]
         ratio = statistics.harmonic_mean(ours) / statistics.harmonic_mean(theirs)
-        same, evidence = compare(results[OURS], results[peer])
-        all_same &= same
+        same, evidence = checks[peer]
         print(
             f"  {peer:18}{statistics.harmonic_mean(theirs):8,.1f} {unit}   tpukit is {ratio:.2f}x "
             f"({min(ours) / max(theirs):.2f} to {max(ours) / min(theirs):.2f})   "
             f"{evidence}{'' if same else '   DIFFERENT'}",
             flush=True,
         )
-    return speeds, all_same
+    return speeds, all(same for same, _ in checks.values())
 
 
 def main() -> int:

@@ -24,7 +24,7 @@ _DATA = {  # each command's flag for a file, and its argument for data in memory
 def run(job: Job, interface: str) -> Result:
     with tempfile.TemporaryDirectory() as folder:
         flags = {"model": job.model, "task": job.task, "max_seq_length": job.length}
-        flags.update(device="cpu", cache_dir=f"{folder}/cache")
+        flags.update(device="cpu", precision=job.precision, cache_dir=f"{folder}/cache")
         if job.command == "train":
             return _train(job, interface, flags, Path(folder, "run"))
         answers = _call(job, interface, flags)
