@@ -36,7 +36,8 @@ def saved(library, tiny_model, tmp_path):
 
 
 def vectors(model, column="text", **flags):
-    answers = tpukit.predict(model=model, data={column: TEXTS}, device="cpu", **flags)
+    flags.update(device="cpu", precision="float32")
+    answers = tpukit.predict(model=model, data={column: TEXTS}, **flags)
     return np.array([answer["prediction"] for answer in answers])
 
 
