@@ -78,12 +78,22 @@ def compare(ours: Result, theirs: Result, tolerance: float = LOSS_TOLERANCE) -> 
     return same and learned, f"loss {theirs.losses[-1]:.4f} against {last:.4f}, from {first:.4f}"
 
 
-def may_be_rounding(ours: Result, theirs: Result) -> bool:
-    """Whether the losses end together, and only part on the way.
+def compare_training(
+    job: Job, ours: list[str], peers: dict[str, list[str]]
+) -> dict[str, tuple[bool, str]]:
+    """Losses that end together, and only part on the way, are compared again in float32.
 
     In bfloat16, ModernBERT's gradient of a small batch is a sixth off on either side.
     """
-    return abs(ours.losses[-1] - theirs.losses[-1]) <= LOSS_TOLERANCE * ours.losses[0]
+    mine, exact, checks = run(ours, job), dataclasses.replace(job, precision="float32"), {}
+    for peer, command in peers.items():
+        theirs = run(command, job)
+        same, evidence = compare(mine, theirs)
+        if not same and abs(mine.losses[-1] - theirs.losses[-1]) <= LOSS_TOLERANCE * mine.losses[0]:
+            same, evidence = compare(run(ours, exact), run(command, exact), FLOAT32_TOLERANCE)
+            evidence += ", in float32"
+        checks[peer] = same, evidence
+    return checks
 
 
 def race(name: str, options: argparse.Namespace) -> tuple[dict[str, list[float]], bool]:
@@ -99,19 +109,10 @@ def race(name: str, options: argparse.Namespace) -> tuple[dict[str, list[float]]
             for contender, result in results.items():
                 speeds[contender] += result.speeds
         if case.command == "train":
-            job = setup.repeatable()
-            results = {contender: run(programs[contender], job) for contender in speeds}
-        checks = {peer: compare(results[OURS], results[peer]) for peer in case.peers}
-        for peer, (same, _) in checks.items():
-            if (
-                case.command == "train"
-                and not same
-                and may_be_rounding(results[OURS], results[peer])
-            ):
-                exact = dataclasses.replace(job, precision="float32")
-                mine, other = (run(programs[each], exact) for each in (OURS, peer))
-                same, evidence = compare(mine, other, FLOAT32_TOLERANCE)
-                checks[peer] = same, f"{evidence}, in float32"
+            peers = {peer: programs[peer] for peer in case.peers}
+            checks = compare_training(setup.repeatable(), programs[OURS], peers)
+        else:
+            checks = {peer: compare(results[OURS], results[peer]) for peer in case.peers}
 
     unit = "tokens/s" if case.steady else "inputs/s"
     ours = speeds[OURS]
